@@ -1,0 +1,3 @@
+from hpcbench.cli.main import main
+
+main()

@@ -1,0 +1,47 @@
+"""Flags and exit codes that many commands share."""
+
+import json
+import os
+from enum import IntEnum
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hpcbench import console
+from hpcbench.records.run_folder import Base
+
+
+class ExitCode(IntEnum):
+    OK = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    UNFINISHED = 3
+
+
+def from_milabench(variable: str, ours: str) -> str | None:
+    """One of milabench's variables, for where ours is unset."""
+    if value := os.environ.get(variable):
+        console.note(f"using {variable}={value}, since {ours} is not set.")
+    return value or None
+
+
+def _as_base(ctx: click.Context, param: click.Parameter, value: str | None) -> Base:
+    path = value or from_milabench("MILABENCH_BASE", "HPCBENCH_BASE") or "hpcbench-data"
+    return Base(Path(path).expanduser().resolve())
+
+
+base_option = click.option(
+    "--base",
+    metavar="DIR",
+    envvar="HPCBENCH_BASE",
+    callback=_as_base,
+    help="Holds runs/, data/ and site/.  [HPCBENCH_BASE; default: ./hpcbench-data]",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
+run_argument = click.argument("run", required=False)
+
+
+def echo_json(value: Any) -> None:
+    """A missing number must already be None: NaN is not JSON."""
+    click.echo(json.dumps(value, indent=2, allow_nan=False))

@@ -1,0 +1,21 @@
+"""Files that ship with hpcbench, and writes that leave a file whole or absent."""
+
+import os
+import uuid
+from pathlib import Path
+
+
+def packaged(folder: str) -> Path:
+    """`suites` or `templates`: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).resolve().parent
+    return package / folder if (package / folder).is_dir() else package.parent / folder
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Reading what people type: YAML, durations, sizes, and the strict models that check them."""

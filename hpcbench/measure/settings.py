@@ -1,0 +1,28 @@
+"""A benchmark's `measure:` section."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from hpcbench.inputs.strict import Count, Duration, Strict
+
+
+class Measure(Strict):
+    # The length that a window of whole steps aims for.
+    window: Duration = 0.1
+    # The cap. The stopping rule looks at a half, three quarters and all of it.
+    duration: Duration = 60.0
+    # A fixed number of counted windows, in place of the stopping rule.
+    observations: Count | None = None
+    # Windows to leave out before a fixed number of observations.
+    warmup: Annotated[int, Field(ge=0)] | None = None
+
+    @property
+    def longest_seconds(self) -> float:
+        """How long measuring takes at most, where a step is no longer than a window."""
+        if self.observations is None:
+            return self.duration
+        return (self.observations + (self.warmup or 0)) * self.window
+
+
+TINY = Measure(window=0.02, observations=5, warmup=1)

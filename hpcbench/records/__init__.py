@@ -1,0 +1,1 @@
+"""The on-disk contract between the login node and the compute nodes."""

@@ -1,0 +1,33 @@
+"""What a supervisor tells a worker, and how the worker answers."""
+
+from pathlib import Path
+
+from hpcbench.records.events import Event, append_line, encode
+from hpcbench.records.manifest import Row, Stored
+
+
+class Assignment(Stored):
+    row: Row
+    # Node-local, private to this task, and removed afterwards.
+    scratch: Path
+    # In the run's folder, for files worth keeping, such as traces. It may not exist yet.
+    artifacts: Path
+    data_dir: Path
+    # Where hpcbench was called from. The worker starts there.
+    folder: Path
+    node: str = "localhost"
+    repeat: int = 0
+    # The worker sets these from its command line or from torchrun's variables. Its GPU is cuda:<slot>.
+    slot: int = 0
+    rank: int = 0
+    world_size: int = 1
+
+
+class Channel:
+    """A worker's events, which its supervisor follows."""
+
+    def __init__(self, scratch: Path, slot: int) -> None:
+        self.path = scratch / f"events.{slot}.jsonl"
+
+    def send(self, event: Event) -> None:
+        append_line(self.path, encode(event))

@@ -1,0 +1,128 @@
+"""The lines of a record file. Each is a JSON object whose first key is `event`.
+
+A worker sends `hello`, `windows`, `result` and `failure` to its supervisor, which adds the slot and writes
+them with its own `start`, `monitor`, `exit` and `end`. A number that is unknown is left out, never zero.
+"""
+
+import os
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+
+@dataclass(frozen=True, kw_only=True)
+class Start:
+    format: int
+    node: str
+    node_rank: int
+    hosts: list[str]
+    job_id: str
+    time: float
+    # Keys are in readings.NODE_FACTS.
+    facts: dict[str, Any] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+    flags: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hello:
+    pid: int
+    # Keys are in readings.DEVICE_FACTS.
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Windows:
+    """More timed windows, warm-up included. In a distributed job: all ranks' work, and the slowest's time."""
+
+    items: list[float]
+    seconds: list[float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """Every rank sends one. In a distributed job `perf` is the whole job's, and rank 0's result counts."""
+
+    perf: float
+    # The counted time, and the number of windows left out before it.
+    seconds: float
+    warmup: int = 0
+    std_pct: float | None = None
+    sem_pct: float | None = None
+    # Unix time at the edges of the counted part, so that monitors can leave out the rest.
+    began: float | None = None
+    ended: float | None = None
+    flags: list[str] = field(default_factory=list)
+    # Keys are in readings.METRICS.
+    metrics: dict[str, float] = field(default_factory=dict)
+    # A curve's name, then columns of equal length, of which the first is x. See readings.CURVES.
+    curves: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    # Options that the worker changed, such as {"batch_size": 48}.
+    resized: dict[str, Any] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure:
+    outcome: str
+    message: str
+    # When it happened tells the first failure from those that it caused.
+    time: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Monitor:
+    metrics: dict[str, float] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)
+    flags: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exit:
+    """The supervisor's verdict on one process. Only with outcome `ok` does its result count."""
+
+    outcome: str
+    time: float
+    message: str = ""
+    # The end of its log, when it failed.
+    log: str = ""
+    # It was stopped from outside, or by a peer's failure, so the cause lies elsewhere.
+    stopped: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class End:
+    time: float
+
+
+Event = Start | Hello | Windows | Result | Failure | Monitor | Exit | End
+
+
+def encode(event: Event, slot: int | None = None) -> dict[str, Any]:
+    return {"event": type(event).__name__.lower()} | ({} if slot is None else {"slot": slot}) | asdict(event)
+
+
+def append_line(path: Path, value: dict[str, Any]) -> None:
+    """One whole line, in one write, on a line of its own even after a line that was cut."""
+    descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
+    try:
+        size = os.fstat(descriptor).st_size
+        line = b"\n" if size and os.pread(descriptor, 1, size - 1) != b"\n" else b""
+        line += orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY)
+        while line:
+            line = line[os.write(descriptor, line) :]
+    finally:
+        os.close(descriptor)
+
+
+def read_lines(path: Path) -> Iterator[dict[str, Any]]:
+    """The whole lines of a file. A line that was cut or damaged comes as the event `damaged`."""
+    for line in path.read_bytes().splitlines():
+        try:
+            value = orjson.loads(line)
+        except orjson.JSONDecodeError:
+            value = None
+        yield value if isinstance(value, dict) and "event" in value else {"event": "damaged"}

@@ -1,0 +1,125 @@
+"""The plan of a run, written once before anything starts. Everything in it must be accounted for."""
+
+import hashlib
+import json
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+FORMAT_VERSION = 1
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Row(Stored):
+    """A row of the table: one benchmark, at one node count, on one class of node."""
+
+    # The suite's name, plus "-4n" on a scaling curve and "@<class>" on a mixed partition.
+    name: str
+    benchmark: str
+    workload: str
+    plan: Literal["per_gpu", "per_node", "multinode"]
+    unit: str
+    summary: str = ""
+    group: str = ""
+    tags: tuple[str, ...] = ()
+    weight: float = 0.0
+    parameters: int | None = None
+    options: dict[str, Any] = {}
+    # What the fingerprint hashes, beside the ranks: workload, version, options, tiny and device.
+    identity: dict[str, Any] = {}
+    flags: tuple[str, ...] = ()
+    # The reason, when the row has no task.
+    skipped: str | None = None
+
+    node_class: str = ""
+    device: Literal["cpu", "gpu"] = "cpu"
+    nodes: int = 1
+    # Allotted. In a rehearsal they are there, and `device` is "cpu".
+    gpus_per_node: int = 0
+    # Processes on each node. A process's slot is its position among them.
+    slots: int = 1
+    # Its tasks are pairs of nodes, and each node is in two of them.
+    pairs: bool = False
+    # The row that runs the same work on one node.
+    twin: str | None = None
+
+    measure: dict[str, Any] = {}
+    env: dict[str, str] = {}
+    max_duration_s: float = 600.0
+    auto_batch: bool = False
+    gpu_memory_mib: int | None = None
+    profile: bool = False
+
+    @property
+    def tiny(self) -> bool:
+        return "tiny" in self.flags
+
+    @property
+    def ranks(self) -> int:
+        """The processes that work together in one job."""
+        return 1 if self.plan == "per_gpu" else self.nodes * self.slots
+
+    def fingerprint(self, resized: dict[str, Any] | None = None, *, with_ranks: bool = True) -> str:
+        """Equal only for like measurements. `resized` holds the options that the worker changed."""
+        identity = self.identity | {"options": self.identity.get("options", {}) | (resized or {})}
+        if with_ranks:
+            identity |= {"ranks": self.ranks, "nodes": self.nodes}
+        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
+
+
+class Task(Stored):
+    """One execution of a row."""
+
+    id: int
+    row: str
+    repeat: int = 0
+    # Empty when Slurm chooses.
+    hosts: tuple[str, ...] = ()
+
+
+class Submission(Stored):
+    """One request to Slurm. Each of its jobs, an array element, runs a list of tasks in turn."""
+
+    jobs: tuple[tuple[int, ...], ...]
+    nodes: int = 1
+    gpus_per_node: int = 0
+    gpu_type: str | None = None
+    cpus_per_task: int = 1
+    memory_mib: int | None = None
+    minutes: int = 10
+    nodelist: str = ""
+    exclude: str = ""
+    # Its jobs run one at a time, and after every earlier submission that is `alone`.
+    alone: bool = False
+    # Rows whose data must be there first.
+    needs_data: tuple[str, ...] = ()
+
+
+class Manifest(Stored):
+    format: int = FORMAT_VERSION
+    run: str
+    # Tells runs of the same name apart when sites are merged.
+    id: str
+    cluster: str
+    # ISO 8601, in UTC.
+    created: str
+    hpcbench: str
+    launcher: Literal["slurm", "local", "allocation", "ssh"]
+    suite: str = ""
+    partition: str | None = None
+    slurm_version: str | None = None
+    each_node: bool = False
+    # Where hpcbench was called from, and where datasets lie.
+    folder: str = "."
+    data_dir: str = "."
+    policy: dict[str, Any] = {}
+    # system.yaml's entries for the selected nodes.
+    nodes: tuple[dict[str, Any], ...] = ()
+    # Selected nodes that --each-node could not use, with the reason.
+    left_out: dict[str, str] = {}
+    rows: tuple[Row, ...]
+    tasks: tuple[Task, ...]
+    submissions: tuple[Submission, ...] = ()

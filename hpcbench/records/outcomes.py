@@ -1,0 +1,44 @@
+"""How a process ended, and what qualifies its number."""
+
+from enum import StrEnum
+
+
+class Outcome(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    OK = "ok"
+    FAILED = "failed"
+    OUT_OF_MEMORY = "out_of_memory"
+    TIMEOUT = "timeout"
+    PREEMPTED = "preempted"
+    NODE_FAILURE = "node_failure"
+    CANCELLED = "cancelled"
+    SKIPPED = "skipped"
+    LOST = "lost"
+
+    @property
+    def ended(self) -> bool:
+        return self not in (Outcome.PENDING, Outcome.RUNNING)
+
+    @property
+    def failed(self) -> bool:
+        return self.ended and self not in (Outcome.OK, Outcome.SKIPPED)
+
+
+FLAGS = {
+    "tiny": "Shrunk to test the set-up. The number says nothing about the hardware.",
+    "cpu": "A GPU benchmark computed on the CPU.",
+    "tf32_as_fp32": "The device has no TF32, so this ran in fp32.",
+    "unconverged": "The 95% interval was not shown to be within 1%.",
+    "drifting": "The rate was still rising or falling at the end.",
+    "throttled": "The GPU slowed its clocks for heat or a hardware fault while it was measured.",
+    "resized": "The batch size was changed to fit the device.",
+    "memory_capped": "The GPU's memory was capped with --gpu-memory.",
+    "cached": "Some of the data came from memory, not from storage.",
+    "cpu_bound": "The client's CPU limited the rate, not the storage.",
+    "shared_node": "The node was not held exclusively, so other work may have disturbed it.",
+    "few_cpus": "The node had fewer CPUs than the benchmark asks for.",
+    "poor_scaling": "Under half of what its single-node twin predicts.",
+    "retried": "Some processes were run again. The latest attempt counts.",
+    "imported": "Measured by milabench, and summarised with its arithmetic.",
+}

@@ -1,0 +1,117 @@
+"""Where a base folder and a run keep their files."""
+
+import json
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from hpcbench.errors import UserError, did_you_mean
+from hpcbench.files import write_atomically
+from hpcbench.records.manifest import FORMAT_VERSION, Manifest
+
+
+def file_safe(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_@-]", lambda match: "." if match[0] == "." else "_", name)[:100].lstrip(".")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def manifest_file(self) -> Path:
+        return self.path / "manifest.json"
+
+    @property
+    def results_file(self) -> Path:
+        return self.path / "results.nc"
+
+    @property
+    def ledger_file(self) -> Path:
+        return self.path / "ledger.jsonl"
+
+    @property
+    def records(self) -> Path:
+        return self.path / "records"
+
+    @property
+    def logs(self) -> Path:
+        return self.path / "logs"
+
+    def record_file(self, task: int, attempt: int, restart: int, node: str) -> Path:
+        """`attempt` counts retries from 1, and `restart` counts Slurm's requeues from 0."""
+        return self.records / f"{task}.{attempt}.{restart}.{file_safe(node)}.jsonl"
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        try:
+            stored = json.loads(self.manifest_file.read_bytes())
+            if isinstance(stored, dict) and stored.get("format", 0) > FORMAT_VERSION:
+                raise UserError(f"{self.manifest_file} has a newer format. Upgrade hpcbench to read it.")
+            return Manifest.model_validate(stored)
+        except OSError as error:
+            raise UserError(f"{self.manifest_file} cannot be read: {error.strerror}.") from None
+        except (ValueError, TypeError, ValidationError):
+            raise UserError(f"{self.manifest_file} is damaged, or is not hpcbench's.") from None
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        for folder in (self.records, self.logs):
+            folder.mkdir(parents=True, exist_ok=True)
+        write_atomically(self.manifest_file, manifest.model_dump_json())
+
+
+@dataclass(frozen=True)
+class Base:
+    path: Path
+
+    @property
+    def data(self) -> Path:
+        return self.path / "data"
+
+    @property
+    def site(self) -> Path:
+        return self.path / "site"
+
+    def runs(self) -> list[RunFolder]:
+        """Oldest first."""
+        manifests = [(file.stat().st_mtime_ns, file) for file in self.path.glob("runs/*/manifest.json")]
+        return [RunFolder(file.parent) for _, file in sorted(manifests)]
+
+    def folder_for(self, name: str) -> RunFolder:
+        """The folder that a new run of this name would get."""
+        if name in ("", ".", "..") or "/" in name or not name.isprintable() or len(name.encode()) > 200:
+            raise UserError(
+                f"{name!r} cannot name a run. Use up to 200 printable characters, without a slash."
+            )
+        return RunFolder(self.path / "runs" / name)
+
+    def create_run(self, name: str) -> RunFolder:
+        run = self.folder_for(name)
+        try:
+            run.path.mkdir(parents=True)
+        except FileExistsError:
+            raise UserError(
+                f'run "{name}" already exists in {self.path}. Choose another --run-name.'
+            ) from None
+        return run
+
+    def find_run(self, name_or_path: str | None) -> RunFolder:
+        """The latest run when none is named."""
+        if name_or_path is not None:
+            for path in (self.path / "runs" / name_or_path, Path(name_or_path)):
+                if RunFolder(path).manifest_file.is_file():
+                    return RunFolder(path.resolve())
+        runs = self.runs()
+        if not runs:
+            raise UserError(f"there is no run in {self.path}. Start one, or point --base at its folder.")
+        if name_or_path is None:
+            return runs[-1]
+        hint = did_you_mean(name_or_path, (run.name for run in runs))
+        raise UserError(f'there is no run "{name_or_path}" in {self.path}. {hint}')

@@ -1,0 +1,1 @@
+"""One process of a benchmark: `python -m hpcbench.worker ASSIGNMENT.json [SLOT]`."""

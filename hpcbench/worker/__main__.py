@@ -1,0 +1,59 @@
+import os
+import sys
+import time
+import traceback
+from pathlib import Path
+
+from hpcbench.errors import BenchmarkFailed, Unsupported, UserError
+from hpcbench.records.assignment import Assignment, Channel
+from hpcbench.records.events import Failure
+from hpcbench.records.outcomes import Outcome
+from hpcbench.workloads import registry
+from hpcbench.workloads.definition import resolve
+
+
+def main(file: str, slot: str = "0") -> int:
+    # torchrun sets these for the ranks of a distributed job.
+    position = {
+        "slot": int(os.environ.get("LOCAL_RANK", slot)),
+        "rank": int(os.environ.get("RANK", 0)),
+        "world_size": int(os.environ.get("WORLD_SIZE", 1)),
+    }
+    assignment = Assignment.model_validate_json(Path(file).read_bytes()).model_copy(update=position)
+    assignment.scratch.mkdir(parents=True, exist_ok=True)
+    channel = Channel(assignment.scratch, assignment.slot)
+    try:
+        _work(assignment, channel)
+    except Exception as error:  # noqa: BLE001 - whatever went wrong becomes the outcome
+        failure = _describe(error)
+        channel.send(failure)
+        if not isinstance(error, Unsupported | BenchmarkFailed | UserError):
+            traceback.print_exc()
+        print(f"{failure.outcome}: {failure.message}", file=sys.stderr, flush=True)
+        return 0 if failure.outcome == Outcome.SKIPPED else 1
+    return 0
+
+
+def _work(assignment: Assignment, channel: Channel) -> None:
+    definition = registry.find(assignment.row.workload, assignment.folder)
+    options = definition.options.model_validate(assignment.row.options)
+    if definition.run:
+        resolve(definition.run)(options, assignment, channel)
+    else:
+        resolve("hpcbench.worker.timed:run")(definition, options, assignment, channel)
+
+
+def _describe(error: Exception) -> Failure:
+    outcome, message = Outcome.FAILED, f"{type(error).__name__}: {error}"
+    if isinstance(error, Unsupported):
+        outcome, message = Outcome.SKIPPED, str(error)
+    elif isinstance(error, BenchmarkFailed | UserError):
+        message = str(error)
+    # By name, so that a worker without torch need not import it.
+    elif isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        outcome = Outcome.OUT_OF_MEMORY
+    return Failure(outcome=outcome, message=message[:2000], time=time.time())
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

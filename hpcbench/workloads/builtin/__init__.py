@@ -1,0 +1,1 @@
+"""One torch-free module for each built-in workload, named after it."""

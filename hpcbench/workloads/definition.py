@@ -1,0 +1,100 @@
+"""What the login node knows of a workload, without torch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Generic, Literal, Protocol, TypeVar
+
+from hpcbench.inputs.strict import Strict
+
+Plan = Literal["per_gpu", "per_node", "multinode"]
+
+
+class Options(Strict):
+    """A workload's options. They travel to the node as `model_dump(mode="json")`, and are validated again."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a benchmark will run. Relative paths in options start from `folder`."""
+
+    benchmark: str
+    data_dir: Path
+    folder: Path
+    nodes: int = 1
+    gpus_per_node: int = 0
+    tiny: bool = False
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What one process needs. The planner multiplies by the processes on a node."""
+
+    cpus: int = 4
+    memory_mib: int = 8192
+    # required: skipped at full size without a GPU. optional: uses those there are. none: asks for none.
+    gpu: Literal["required", "optional", "none"] = "required"
+    # A lower bound, so that `submit` can warn about a card that is too small.
+    gpu_memory_mib: int | None = None
+    # Skipped when the job has fewer ranks.
+    min_ranks: int = 1
+    # The deadline where the suite sets no max_duration.
+    seconds: float | None = None
+    # Written while it runs, beside its dataset.
+    written_bytes: int = 0
+    # Such benchmarks run one at a time, since they share a file system.
+    alone: bool = False
+
+
+class Data(Protocol):
+    """Files that a benchmark needs before it runs."""
+
+    @property
+    def needs_network(self) -> bool:
+        """Such data is fetched on the login node; the rest is generated in a job."""
+
+    def missing_bytes(self) -> int:
+        """0 when the data is ready."""
+
+    def generate(self, advance: Callable[[int], None], workers: int) -> None:
+        """Makes what is missing, and tells `advance` of each batch of bytes."""
+
+    def remove(self) -> int:
+        """Removes only what hpcbench made, and returns the bytes freed."""
+
+
+Opts = TypeVar("Opts", bound=Options)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Definition(Generic[Opts]):
+    """`build` and `run` may be "module:function", which keeps torch off the login node."""
+
+    options: type[Opts]
+    unit: str | Callable[[Opts], str]
+    # (options, device) -> Step, which the one timing loop measures.
+    build: str | Callable[..., Any] | None = None
+    # (options, assignment, channel) -> None, for a workload that is more than one step. It sends its result.
+    run: str | Callable[..., None] | None = None
+    # One sentence on what it measures.
+    summary: str = ""
+    # Raise it when a change to the code changes the speed.
+    version: int = 1
+    plans: tuple[Plan, ...] = ("per_gpu", "per_node", "multinode")
+    tiny: Callable[[Opts], Opts] = lambda options: options
+    needs: Callable[[Opts, Place], Needs] = lambda options, place: Needs()
+    data: Callable[[Opts, Place], Data | None] = lambda options, place: None
+    parameters: Callable[[Opts], int | None] = lambda options: None
+    # Options that do not affect speed, such as folders. They stay out of the fingerprint.
+    incidental: tuple[str, ...] = ()
+
+    def unit_of(self, options: Opts) -> str:
+        return self.unit if isinstance(self.unit, str) else self.unit(options)
+
+
+def resolve(target: str | Callable[..., Any]) -> Any:
+    if not isinstance(target, str):
+        return target
+    module, _, name = target.partition(":")
+    return getattr(import_module(module), name)

@@ -1,0 +1,48 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@pytest.fixture(autouse=True)
+def _no_user_settings(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith(("HPCBENCH_", "MILABENCH_", "SLURM_", "SBATCH_")):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def cases():
+    """Other projects' files, which lie beside some checkouts."""
+    folder = ROOT.parent / "shared" / "cases"
+    if not folder.is_dir():
+        pytest.skip("the reference cases are not beside this checkout")
+    return folder
+
+
+@pytest.fixture
+def hpcbench(tmp_path):
+    """Runs the command as a user does, in tmp_path, and checks its exit code."""
+
+    def call(*args, code=0, env=None, input=None):
+        argv = [sys.executable, "-P", "-m", "hpcbench", *map(str, args)]
+        done = subprocess.run(
+            argv,
+            cwd=tmp_path,
+            env=os.environ | (env or {}),
+            input=input or "",
+            capture_output=True,
+            text=True,
+        )
+        assert code is None or done.returncode == code, done.stdout + done.stderr
+        return done
+
+    return call
