@@ -1,4 +1,4 @@
-"""Finds a workload by name: `definition` in the module `builtin/<name>.py`, or `package.module:definition`."""
+"""Finds a workload: `definition` in the module `builtin/<name>.py`, or `package.module:definition`."""
 
 import pkgutil
 import sys
