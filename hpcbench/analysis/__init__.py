@@ -1,0 +1,1 @@
+"""Comparing and diagnosing: pure functions of results."""

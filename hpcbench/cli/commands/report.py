@@ -1,0 +1,36 @@
+import sys
+
+import click
+
+from hpcbench.cli.common import base_option, echo_json, json_option, run_argument
+from hpcbench.cli.opening import exit_code, open_results
+from hpcbench.errors import UserError
+from hpcbench.records.run_folder import Base
+from hpcbench.report import tabular, terminal
+
+
+@click.command()
+@run_argument
+@base_option
+@json_option
+@click.option("--csv", "as_csv", is_flag=True, help="Print the table as CSV.")
+def command(run: str | None, base: Base, as_json: bool, as_csv: bool) -> None:
+    """Show one run's results.
+
+    RUN is a name, a run's folder, a results.nc file or an export, and defaults to the latest run. It need not
+    have been collected, and nothing in its folder is changed.
+
+    \b
+    Example:
+      hpcbench report --html report.html
+    """
+    if as_json and as_csv:
+        raise UserError("--json and --csv both print to standard output. Choose one.")
+    opened = open_results(base, run)
+    if as_json:
+        echo_json(tabular.as_json(opened.results))
+    elif as_csv:
+        click.echo(tabular.as_csv(opened.results), nl=False)
+    else:
+        click.echo(terminal.run_text(opened.results, opened.words))
+    sys.exit(exit_code(opened.results))

@@ -1,0 +1,45 @@
+"""What the commands that read results share: finding them, and the exit code that they earn."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from hpcbench.cli.common import ExitCode
+from hpcbench.cli.following import open_run
+from hpcbench.records.run_folder import Base, RunFolder
+from hpcbench.results import netcdf
+from hpcbench.results.loading import current
+from hpcbench.results.model import Results, is_complete
+
+
+@dataclass(frozen=True)
+class Opened:
+    results: Results
+    # What names the run on a command line. A file of results cannot be followed or retried, and has none.
+    words: list[str] | None
+
+
+def open_results(base: Base, name_or_path: str | None) -> Opened:
+    """A run, whether or not it was collected, or else a results.nc file or an export."""
+    if name_or_path and not RunFolder(base.path / "runs" / name_or_path).manifest_file.is_file():
+        path = Path(name_or_path)
+        if path.is_file() or (path.suffix == ".nc" and not path.is_dir()):
+            return Opened(netcdf.read(path), None)
+    run = open_run(base, name_or_path)
+    return Opened(current(run), words_for(base, run))
+
+
+def base_words(base: Base) -> list[str]:
+    usual = Path(os.environ.get("HPCBENCH_BASE") or "hpcbench-data").expanduser().resolve()
+    return [] if base.path == usual else ["--base", str(base.path)]
+
+
+def words_for(base: Base, run: RunFolder) -> list[str]:
+    named = run.path.parent == base.path / "runs" and not run.name.startswith("-")
+    return [run.name, *base_words(base)] if named else [str(run.path)]
+
+
+def exit_code(results: Results, passed: bool | None = None) -> ExitCode:
+    if any(row.unfinished for row in results.rows):
+        return ExitCode.UNFINISHED
+    return ExitCode.OK if (is_complete(results.rows) if passed is None else passed) else ExitCode.FAILED

@@ -1,0 +1,82 @@
+"""The table for other programs: JSON and CSV."""
+
+import csv
+import io
+import math
+from typing import Any
+
+from hpcbench.report.words import printable
+from hpcbench.results.model import Results, is_complete
+from hpcbench.results.score import totals
+
+_COLUMNS = ("name", "unit", "n", "fail", "perf", "sem_pct", "std_pct", "peak_memory_mib", "score", "weight")
+_FURTHER = (
+    "interval_pct",
+    "plan",
+    "model",
+    "fingerprint",
+    "node_count",
+    "efficiency",
+    "twin_ratio",
+    "transport",
+    "interface",
+    "skipped",
+)
+
+
+def without_nan(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: without_nan(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [without_nan(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def as_json(results: Results) -> dict[str, Any]:
+    total = totals(results.rows)
+    errors = {
+        p.row: p.message
+        for p in reversed(results.problems)
+        if p.outcome not in ("skipped", "pending", "running")
+    }
+    benchmarks = [
+        {name: getattr(row, name) for name in (*_COLUMNS, "outcomes", "flags")}
+        | {"nodes": results.hosts_of(position), "metrics": row.metrics}
+        | {name: None if getattr(row, name) == "" else getattr(row, name) for name in _FURTHER}
+        | {"error": errors.get(row.name)}
+        for position, row in enumerate(results.rows)
+    ]
+    report: dict[str, Any] = without_nan(
+        {
+            "run": results.info.name,
+            "cluster": results.info.cluster,
+            "created": results.info.created,
+            "complete": is_complete(results.rows),
+            "score": total.score,
+            "failure_rate": total.failure_rate,
+            "coverage": {"scored": total.scored_rows, "weighted": total.weighted_rows},
+            "benchmarks": benchmarks,
+        }
+    )
+    return report
+
+
+def as_csv(results: Results) -> str:
+    metrics = sorted({name for row in results.rows for name in row.metrics})
+    columns = (*_COLUMNS, "nodes", *_FURTHER)
+    lines: list[list[Any]] = [[*columns, "outcomes", "flags", *metrics, "run", "cluster"]]
+    for row in results.rows:
+        outcomes = " ".join(f"{outcome}={count}" for outcome, count in sorted(row.outcomes.items()))
+        cells = [*(getattr(row, name) for name in columns), outcomes, " ".join(row.flags)]
+        lines.append([*cells, *map(row.metrics.get, metrics), results.info.name, results.info.cluster])
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([_cell(value) for value in line] for line in lines)
+    return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    if not isinstance(value, str):
+        return without_nan(value)
+    # A spreadsheet would run text that starts like a formula.
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith("\t") else text

@@ -1,0 +1,68 @@
+"""Numbers and text as every kind of report shows them."""
+
+import math
+import re
+
+from hpcbench.cluster.hostlist import compress
+from hpcbench.records.outcomes import Outcome
+from hpcbench.results.model import Problem, RowResult
+from hpcbench.results.score import Totals
+
+MISSING = "-"
+_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Without what would steer a terminal or break XML."""
+    return _CONTROLS.sub("?", _ESCAPES.sub("", text))
+
+
+def one_line(text: str, most: int = 300) -> str:
+    line = " ".join(printable(text).split())
+    return line if len(line) <= most else line[: most - 3] + "..."
+
+
+def fixed(value: float, digits: int = 2, suffix: str = "") -> str:
+    if not math.isfinite(value):
+        return MISSING
+    # Two decimals would show a small rate as zero.
+    return (f"{value:.3g}" if digits == 2 and 0 < abs(value) < 1 else f"{value:.{digits}f}") + suffix
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+
+
+def outcome_words(outcome: str) -> str:
+    return outcome.replace("_", " ")
+
+
+def outcomes_of(row: RowResult) -> str:
+    """Those other than ok."""
+    counts = ((outcome, row.outcomes.get(outcome, 0)) for outcome in Outcome if outcome is not Outcome.OK)
+    return ", ".join(f"{count} {outcome_words(outcome)}" for outcome, count in counts if count)
+
+
+def coverage(total: Totals) -> str:
+    if not total.weighted_rows:
+        return "no benchmark has a weight"
+    return f"from {total.scored_rows} of {plural(total.weighted_rows, 'weighted benchmark')}"
+
+
+def place_of(problems: list[Problem]) -> str:
+    hosts = compress(problem.host for problem in problems if problem.host)
+    if len(problems) == 1 and hosts and problems[0].devices:
+        return f"{hosts} device {problems[0].devices}"
+    return hosts
+
+
+def failures_by_cause(problems: list[Problem]) -> dict[str, list[list[Problem]]]:
+    """By row: those that failed with the same words, the first cause first."""
+    rows: dict[str, dict[tuple[str, str], list[Problem]]] = {}
+    for problem in problems:
+        if Outcome(problem.outcome).failed:
+            rows.setdefault(problem.row, {}).setdefault((problem.outcome, problem.message), []).append(
+                problem
+            )
+    return {row: list(causes.values()) for row, causes in rows.items()}

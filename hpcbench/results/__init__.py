@@ -1,0 +1,1 @@
+"""Records become datasets here, and datasets become files and back."""

@@ -1,0 +1,177 @@
+"""One run's results in memory. A missing number is NaN, and missing text is empty."""
+
+from dataclasses import dataclass, field
+from math import isnan, nan
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from hpcbench.records.outcomes import FLAGS, Outcome
+from hpcbench.records.readings import CURVES, METRICS
+
+FORMAT_VERSION = 1
+CUBE = ("benchmark", "node", "device")
+
+ROW_FLAGS = FLAGS | {"split": "Its processes ran on unlike devices or batch sizes, so each kind has a row."}
+
+# Each row states the unit of its own rates.
+ROW_UNIT = "the benchmark's `unit`"
+UNITS = {
+    **METRICS,
+    **{name: unit for columns in CURVES.values() for name, unit in columns.items()},
+    **dict.fromkeys(("perf", "score", "rank_perf", "rate", "slowest", "fastest"), ROW_UNIT),
+    **dict.fromkeys(("sem_pct", "std_pct", "interval_pct"), "%"),
+    **dict.fromkeys(("n", "fail", "weight", "efficiency", "twin_ratio", "failure_rate", "outcomes"), "1"),
+    **dict.fromkeys(("seconds", "warmup_s"), "s"),
+    **dict.fromkeys(("memory_mib", "device_memory_mib"), "MiB"),
+    "power_limit_w": "W",
+    "infiniband_gbit_s": "Gbit/s",
+}
+
+
+@dataclass(kw_only=True)
+class RunInfo:
+    name: str
+    run_id: str = ""
+    cluster: str = ""
+    created: str = ""
+    launcher: str = ""
+    suite: str = ""
+    partition: str = ""
+    # Versions. Where nodes disagree, all of them, the commonest first.
+    hpcbench: str = ""
+    slurm: str = ""
+    python: str = ""
+    kernel: str = ""
+    torch: str = ""
+    runtime: str = ""
+    driver: str = ""
+
+
+@dataclass(kw_only=True)
+class RowResult:
+    name: str
+    # The suite's name for it, which the rows of a scaling curve or a mixed partition share.
+    family: str = ""
+    workload: str = ""
+    plan: str = "per_gpu"
+    unit: str = ""
+    summary: str = ""
+    tags: tuple[str, ...] = ()
+    # As JSON, with the worker's changes.
+    options: str = ""
+    parameters: float = nan
+    fingerprint: str = ""
+    # The fingerprint without the number of ranks.
+    work_fingerprint: str = ""
+    # The GPU's model, or the CPU's.
+    model: str = ""
+    node_class: str = ""
+    node_count: int = 1
+    slots: int = 1
+    pairs: bool = False
+    twin: str = ""
+    skipped: str = ""
+
+    n: int = 0
+    fail: int = 0
+    perf: float = nan
+    sem_pct: float = nan
+    std_pct: float = nan
+    # Half the width of perf's 95% interval.
+    interval_pct: float = nan
+    peak_memory_mib: float = nan
+    score: float = nan
+    weight: float = 0.0
+    warmup_s: float = nan
+    # Against the smallest size on its scaling curve, and against what its twin predicts.
+    efficiency: float = nan
+    twin_ratio: float = nan
+    transport: str = ""
+    interface: str = ""
+    flags: tuple[str, ...] = ()
+    # A Slurm host list.
+    nodes: str = ""
+    outcomes: dict[str, int] = field(default_factory=dict)
+    metrics: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def measured(self) -> bool:
+        return not isnan(self.perf)
+
+    @property
+    def ranks(self) -> int:
+        return 1 if self.plan == "per_gpu" else self.node_count * self.slots
+
+    @property
+    def unfinished(self) -> int:
+        return self.outcomes.get(Outcome.PENDING, 0) + self.outcomes.get(Outcome.RUNNING, 0)
+
+    @property
+    def complete(self) -> bool:
+        return set(self.outcomes) <= {Outcome.OK, Outcome.SKIPPED}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    """A task's processes on one node that share an outcome other than ok, and a message."""
+
+    row: str
+    host: str = ""
+    # Comma-separated, and empty for a whole job.
+    devices: str = ""
+    count: int = 1
+    outcome: str
+    message: str = ""
+    log: str = ""
+    # It was stopped from outside, so the cause lies elsewhere.
+    stopped: bool = False
+
+
+@dataclass
+class Results:
+    info: RunInfo
+    rows: list[RowResult]
+    problems: list[Problem] = field(default_factory=list)
+    # By path: devices, devices/steps, hosts, jobs and curves/<name>.
+    groups: dict[str, xr.Dataset] = field(default_factory=dict)
+    # Folders, policy, environment and command-line options. An export has none.
+    private: dict[str, Any] = field(default_factory=dict)
+    # Changes whenever the records do.
+    stamp: str = ""
+
+    def array(self, group: str, name: str) -> np.ndarray | None:
+        variable = self.groups[group].variables.get(name) if group in self.groups else None
+        return None if variable is None else variable.values
+
+    def labels(self, group: str, name: str) -> list[Any]:
+        array = self.array(group, name)
+        return [] if array is None else array.tolist()
+
+    @property
+    def hosts(self) -> list[str]:
+        return self.labels("hosts", "node")
+
+    def hosts_of(self, position: int) -> list[str]:
+        planned, hosts = self.array("hosts", "n"), self.hosts
+        return [] if planned is None else [hosts[i] for i in np.flatnonzero(planned[position])]
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        reasons = zip(self.hosts, self.labels("hosts", "left_out"), strict=False)
+        return {host: reason for host, reason in reasons if reason}
+
+
+def is_complete(rows: list[RowResult]) -> bool:
+    """Every process that could run ended ok, and there was at least one."""
+    return all(row.complete for row in rows) and any(row.measured for row in rows)
+
+
+def caveats(rows: list[RowResult]) -> list[str]:
+    """Why a run must not be ranked beside real ones."""
+    flags = {flag for row in rows if row.outcomes for flag in row.flags}
+    labels = {"tiny": "tiny", "cpu": "CPU rehearsal", "imported": "imported"}
+    return [label for flag, label in labels.items() if flag in flags] + ["incomplete"] * (
+        not is_complete(rows)
+    )

@@ -1,0 +1,164 @@
+"""results.nc and exports. netCDF4 is called directly: xarray takes several times as long to read."""
+
+import hashlib
+import json
+import math
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+import netCDF4
+import numpy as np
+import xarray as xr
+
+from hpcbench.errors import UserError
+from hpcbench.results.detail import table
+from hpcbench.results.model import FORMAT_VERSION, Problem, Results
+from hpcbench.results.root import from_root, root_dataset, with_units
+from hpcbench.results.validation import validate
+
+MAX_FILE_BYTES = 2**30
+MAX_UNPACKED_BYTES = 2**31
+
+# HDF5 can hang or crash on a damaged file. It ignores bytes past its own end, so a checksum is kept there.
+_SEAL = b"\nhpcbench sha256 "
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_Arrays = dict[str, tuple[tuple[str, ...], np.ndarray]]
+
+
+def to_bytes(results: Results) -> bytes:
+    """Equal results give equal bytes. Built on local disk, since HDF5's locks fail on some shared ones."""
+    groups = results.groups | {
+        "problems": table([asdict(problem) for problem in results.problems], "problem")
+    }
+    with tempfile.TemporaryDirectory(prefix="hpcbench-") as folder:
+        path = Path(folder, "results.nc")
+        try:
+            with netCDF4.Dataset(path, "w") as file:
+                private = json.dumps(results.private)
+                file.setncatts(
+                    {"hpcbench_format": FORMAT_VERSION, "stamp": results.stamp, "private": private}
+                )
+                _write_group(file, root_dataset([results], [results.info.name]))
+                for name, dataset in groups.items():
+                    _write_group(file.createGroup(name), with_units(dataset))
+        except RuntimeError as error:
+            raise UserError(f"{path} cannot be written: {error}. Free some space, or set TMPDIR.") from None
+        content = path.read_bytes()
+    return content + _SEAL + hashlib.sha256(content).hexdigest().encode()
+
+
+def _write_group(group: Any, dataset: xr.Dataset) -> None:
+    for dimension, size in dataset.sizes.items():
+        group.createDimension(dimension, size)
+    for name, variable in dataset.variables.items():
+        values, dimensions, attributes = variable.values, variable.dims, dict(variable.attrs)
+        if values.dtype == bool:
+            values, attributes["dtype"] = values.astype(np.int8), "bool"
+        elif values.dtype.kind in "OU":
+            values = _packed(values)
+            if values.dtype != object:
+                dimensions += (f"string{values.shape[-1]}",)
+                attributes["_Encoding"] = "utf-8"
+                if dimensions[-1] not in group.dimensions:
+                    group.createDimension(dimensions[-1], values.shape[-1])
+        # A compressed variable costs an index of a few kilobytes.
+        packing = {"zlib": True, "complevel": 1} if values.nbytes > 4096 and values.dtype != object else {}
+        stored = group.createVariable(
+            name, str if values.dtype == object else values.dtype, dimensions, **packing
+        )
+        stored.set_auto_chartostring(False)
+        stored.setncatts(attributes)
+        if values.size:
+            stored[...] = values
+
+
+def _packed(texts: np.ndarray) -> np.ndarray:
+    """Characters, which compress, unless padding to the longest text would take too much memory."""
+    flat = texts.ravel().tolist()
+    encoded = {text: text.replace("\0", "").encode(errors="replace") for text in set(flat)}
+    width = 8 << max(0, (max(map(len, encoded.values()), default=1) - 1).bit_length() - 3)
+    if width > 128 and width * len(flat) > 2**23:
+        return np.array([encoded[text].decode() for text in flat], object).reshape(texts.shape)
+    return np.array([encoded[text] for text in flat], f"S{width}").view("S1").reshape(*texts.shape, width)
+
+
+def read(path: Path, wanted: Callable[[str], bool] = lambda group: group != "devices/steps") -> Results:
+    try:
+        if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
+            raise UserError(
+                f"{path} is not a file of results within the limit of {MAX_FILE_BYTES >> 30} GiB."
+            )
+        return from_bytes(path.read_bytes(), str(path), wanted)
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def from_bytes(content: bytes, source: str, wanted: Callable[[str], bool]) -> Results:
+    body, seal, digest = content[:-64], content[-64 - len(_SEAL) : -64], content[-64:]
+    if not content.startswith(_SIGNATURE):
+        raise UserError(f"{source} is not a results.nc file or an export.")
+    if seal == _SEAL and hashlib.sha256(body[: -len(_SEAL)]).hexdigest().encode() != digest:
+        raise UserError(f"{source} is damaged: its checksum does not match. Copy or collect it again.")
+    try:
+        with netCDF4.Dataset("results.nc", memory=content) as file:
+            return _parse(file, source, wanted)
+    except (
+        OSError,
+        RuntimeError,
+        LookupError,
+        AttributeError,
+        TypeError,
+        ValueError,
+        OverflowError,
+    ) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise UserError(f"{source} is damaged, or is not hpcbench's ({reason}).") from None
+
+
+def _parse(file: Any, source: str, wanted: Callable[[str], bool]) -> Results:
+    if (version := int(file.getncattr("hpcbench_format"))) > FORMAT_VERSION:
+        raise UserError(f"{source} has the newer format {version}. Upgrade hpcbench to read it.")
+    chosen = {path: group for path, group in _walk(file) if not path or wanted(path)}
+    variables = [variable for group in chosen.values() for variable in group.variables.values()]
+    if sum(math.prod(v.shape) * (1 if v.dtype == "S1" else 8) for v in variables) > MAX_UNPACKED_BYTES:
+        raise UserError(f"{source} unpacks past the limit of {MAX_UNPACKED_BYTES >> 30} GiB.")
+    arrays = {path: _read_group(group) for path, group in chosen.items()}
+    info, rows = from_root({name: values for name, (_, values) in arrays.pop("").items()})
+    problems = _problems(arrays.pop("problems", {}))
+    groups = {path: xr.Dataset(variables) for path, variables in arrays.items() if path != "curves"}
+    results = Results(info, rows, problems, groups, dict(json.loads(file.private)), str(file.stamp))
+    validate(results)
+    return results
+
+
+def _walk(group: Any) -> Iterator[tuple[str, Any]]:
+    yield group.path.strip("/"), group
+    for child in group.groups.values():
+        yield from _walk(child)
+
+
+def _read_group(group: Any) -> _Arrays:
+    arrays = {}
+    for name, variable in group.variables.items():
+        variable.set_auto_maskandscale(False)
+        variable.set_auto_chartostring(False)
+        values, dimensions = variable[...], variable.dimensions
+        if values.dtype == "S1":
+            values, dimensions = _unpacked(values), dimensions[:-1]
+        arrays[name] = (dimensions, values)
+    return arrays
+
+
+def _unpacked(characters: np.ndarray) -> np.ndarray:
+    flat = np.ascontiguousarray(characters).view(f"S{characters.shape[-1]}").ravel().tolist()
+    decoded = {raw: raw.decode(errors="replace") for raw in set(flat)}
+    return np.array([decoded[raw] for raw in flat], object).reshape(characters.shape[:-1])
+
+
+def _problems(arrays: _Arrays) -> list[Problem]:
+    kinds: dict[str, Any] = {field.name: field.type for field in fields(Problem) if field.name in arrays}
+    columns = [map(kind, arrays[name][1].tolist()) for name, kind in kinds.items()]
+    return [Problem(**dict(zip(kinds, values, strict=True))) for values in zip(*columns, strict=True)]

@@ -1,0 +1,49 @@
+"""How a benchmark's rate grows with its nodes."""
+
+from collections import defaultdict
+
+from hpcbench.results.model import RowResult
+
+POOR_SCALING = 0.5
+
+
+def scaling_curves(rows: list[RowResult]) -> list[list[RowResult]]:
+    """The measured rows that differ only in their number of nodes, smallest first."""
+    families = defaultdict(list)
+    for row in rows:
+        if row.measured and row.plan != "per_gpu" and not row.pairs:
+            families[row.family, row.node_class].append(row)
+    curves = defaultdict(list)
+    for family, members in families.items():
+        for row in members:
+            # Only a job on one node names its CPU.
+            on_gpus = all(member.model for member in members)
+            curves[family, row.model if on_gpus else ""].append(row)
+    ordered = (sorted(curve, key=lambda row: row.node_count) for curve in curves.values())
+    return [curve for curve in ordered if curve[0].node_count != curve[-1].node_count]
+
+
+def ideal(smaller: RowResult, larger: RowResult) -> float:
+    """Bus bandwidth is defined so that it stays level as ranks are added. Other rates grow with them."""
+    return smaller.perf if "busbw_gb_s" in larger.metrics else smaller.perf * larger.ranks / smaller.ranks
+
+
+def add_scaling(rows: list[RowResult]) -> None:
+    for curve in scaling_curves(rows):
+        for row in curve:
+            row.efficiency = row.perf / ideal(curve[0], row)
+    for row in rows:
+        if twin := _twin(row, rows):
+            row.twin_ratio = row.perf / ideal(twin, row)
+            if row.twin_ratio < POOR_SCALING:
+                row.flags = tuple(sorted({*row.flags, "poor_scaling"}))
+
+
+def _twin(row: RowResult, rows: list[RowResult]) -> RowResult | None:
+    if not (row.twin and row.measured and row.node_count > 1):
+        return None
+    for other in rows:
+        named = other.name == row.twin or other.name.startswith(f"{row.twin}@")
+        if named and other.measured and other.unit == row.unit and row.model in ("", other.model):
+            return other
+    return None

@@ -1,0 +1,57 @@
+"""Checks that a file from elsewhere has the shapes and the kinds of values that its readers rely on."""
+
+import math
+
+from hpcbench.records.outcomes import Outcome
+from hpcbench.records.readings import CURVES
+from hpcbench.results.detail import NUMERIC_FACTS, TEXT_FACTS
+from hpcbench.results.model import CUBE, UNITS, Results, RowResult
+
+_NUMBERS = {*UNITS, *NUMERIC_FACTS, "device", "unfinished", "cpus"}
+_TEXTS = {*TEXT_FACTS, "benchmark", "node", "model", "left_out", "cpu_model", "row", "hosts"} - _NUMBERS
+
+
+def validate(results: Results) -> None:
+    """Raises ValueError."""
+    names = [row.name for row in results.rows]
+    _require(len(set(names)) == len(names), "a benchmark is there twice")
+    for row in results.rows:
+        _require(_is_sane(row), f"the figures of {row.name} are impossible")
+    known = set(names)
+    _require(all(p.row in known and Outcome(p.outcome) for p in results.problems), "a failure has no row")
+    for path, dataset in results.groups.items():
+        for name, variable in dataset.variables.items():
+            kinds = "fiu" if name in _NUMBERS else "O" if name in _TEXTS else "fiuO"
+            fits = variable.dims in (_dimensions(path, str(name)), (name,)) and variable.dtype.kind in kinds
+            _require(fits, f"/{path}/{name} has the wrong shape or type")
+        _require(
+            path == "jobs" or results.labels(path, "benchmark") == names, f"/{path} has other benchmarks"
+        )
+    if "devices" in results.groups:
+        _require(results.labels("devices", "node") == results.hosts, "/devices has other nodes")
+        _require({"perf", "device"} <= set(results.groups["devices"].variables), "/devices has no figures")
+    if "hosts" in results.groups:
+        needed = {"node", "n", "fail", "unfinished", "perf"}
+        _require(needed <= set(results.groups["hosts"].variables), "/hosts has no figures")
+
+
+def _dimensions(path: str, name: str) -> tuple[str, ...]:
+    if path == "devices":
+        return CUBE[1:] if name == "uuid" else CUBE
+    if path == "hosts":
+        return CUBE[:2] if name in ("n", "fail", "unfinished", "perf") else ("node",)
+    if path.startswith("curves/"):
+        return "benchmark", next(iter(CURVES.get(path.removeprefix("curves/"), ["step"])))
+    return ("job",) if path == "jobs" else (*CUBE, "step")
+
+
+def _is_sane(row: RowResult) -> bool:
+    numbers = [value for value in (*vars(row).values(), *row.metrics.values()) if isinstance(value, float)]
+    counted = 0 <= row.fail <= row.n and min(row.slots, row.node_count) >= 1
+    planned = row.plan in ("per_gpu", "per_node", "multinode") and row.weight >= 0
+    return counted and planned and not any(map(math.isinf, numbers)) and not row.perf <= 0
+
+
+def _require(condition: bool, complaint: str) -> None:
+    if not condition:
+        raise ValueError(complaint)
