@@ -1,0 +1,90 @@
+"""A header row, then a row for each sample: its number, and its bytes in decimal."""
+
+import bz2
+import gzip
+import io
+import lzma
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpcbench.workloads.storage.formats.checks import agreeing, byte_share
+from hpcbench.workloads.storage.noise import BLOCK, Noise
+from hpcbench.workloads.storage.recipe import Recipe
+from hpcbench.workloads.storage.source import Damaged, Source, Stream
+
+# Each byte's text, padded with NULs to one word.
+_CELLS = np.array([f",{number}" for number in range(256)], "S4").view(np.uint32)
+_LABEL = b"hpcbench"
+_ALLOWED = b"0123456789,.-\r\n" + _LABEL
+
+
+@contextmanager
+def _coded(raw: Any, recipe: Recipe, mode: Any) -> Iterator[Any]:
+    with ExitStack() as stack:
+        if recipe.compression == "zip":
+            archive = stack.enter_context(zipfile.ZipFile(raw, mode))
+            entry = archive.infolist()[0] if mode == "r" else zipfile.ZipInfo("samples.csv")
+            entry.compress_type = entry.compress_type if mode == "r" else zipfile.ZIP_DEFLATED
+            raw = stack.enter_context(archive.open(entry, mode, force_zip64=mode == "w"))
+        elif recipe.compression == "gzip":
+            raw = stack.enter_context(gzip.GzipFile("", mode, recipe.level, raw, mtime=0))
+        elif recipe.compression != "none":
+            raw = stack.enter_context({"bz2": bz2, "xz": lzma}[recipe.compression].open(raw, mode))
+        yield raw
+
+
+def write(path: Path, recipe: Recipe, side: int, noise: Noise) -> None:
+    with path.open("wb") as raw, _coded(raw, recipe, "w") as file:
+        # The label tells our files from others', whose first row is the same.
+        file.write(_LABEL)
+        for first in range(0, side * side, 2**16):
+            file.write(("," + ",".join(map(str, range(first, min(first + 2**16, side * side))))).encode())
+        for sample in range(recipe.samples):
+            file.write(b"\n%d" % sample)
+            for piece in noise.take(side * side):
+                file.write(_CELLS[np.frombuffer(piece, np.uint8)].tobytes().translate(None, b"\0"))
+        file.write(b"\n")
+
+
+def _text(source: Source, recipe: Recipe) -> Iterator[bytes]:
+    if recipe.compression == "none":
+        yield from map(bytes, source.chunks(0, source.size))
+        return
+    try:
+        with _coded(io.BufferedReader(Stream(source), source.buffer.capacity), recipe, "r") as file:
+            while text := file.read(BLOCK):
+                yield text
+    except (OSError, EOFError, IndexError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        raise Damaged(f"is truncated or corrupt: {error}") from None
+
+
+def sample_bytes(source: Source, recipe: Recipe) -> float:
+    columns = 0
+    for text in _text(source, recipe):
+        header, ended, _ = text.partition(b"\n")
+        columns += header.count(b",")
+        if ended:
+            return agreeing(recipe, recipe.samples, columns)
+    raise Damaged("is truncated or corrupt: it has no header row")
+
+
+def read(source: Source, recipe: Recipe, first: int, count: int) -> Iterator[int]:
+    whole = count == recipe.samples or recipe.compression != "none"
+    share = map(bytes, source.chunks(*byte_share(source.size, recipe, first, count)))
+    rows = cells = 0
+    text = b""
+    for text in _text(source, recipe) if whole else share:
+        if text.translate(None, _ALLOWED):
+            raise Damaged("is corrupt: it holds something other than numbers")
+        rows, cells = rows + text.count(b"\n"), cells + text.count(b",")
+    if whole:
+        if not text.endswith(b"\n") or cells % rows:
+            raise Damaged("is truncated or corrupt: its rows are not of one length")
+        agreeing(recipe, rows - 1, cells / rows)
+    yield count

@@ -1,0 +1,101 @@
+"""The datasets `records`, of (samples, side, side) bytes, and `labels`."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from hpcbench.workloads.storage.formats.checks import agreeing
+from hpcbench.workloads.storage.noise import BLOCK, Noise
+from hpcbench.workloads.storage.recipe import Recipe
+from hpcbench.workloads.storage.source import Damaged, Source, Stream
+
+# HDF5 leaves this much at the front to the writer. A line there tells our files from others' of equal shape.
+_USER_BLOCK = 512
+
+
+def write(path: Path, recipe: Recipe, side: int, noise: Noise) -> None:
+    with path.open("w+b") as raw:
+        # Through a file object, a full disk is an ordinary OSError.
+        with h5py.File(raw, "w", userblock_size=_USER_BLOCK) as file:
+            file.create_dataset("labels", (recipe.samples,), np.int64)
+            chunked = recipe.chunk or recipe.compression != "none"
+            offset = _write_chunks(file, recipe, side, noise) if chunked else _reserve(file, recipe, side)
+        raw.seek(0)
+        raw.write(f"hpcbench {noise.label}\n".encode())
+        # Outside h5py, which lets one thread work at a time.
+        if offset is not None:
+            raw.seek(offset)
+            raw.writelines(noise.take(recipe.samples * side * side))
+
+
+def _reserve(file: h5py.File, recipe: Recipe, side: int) -> int:
+    settings = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    settings.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    settings.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+    settings.set_obj_track_times(False)
+    space = h5py.h5s.create_simple((recipe.samples, side, side))
+    return int(h5py.h5d.create(file.id, b"records", h5py.h5t.STD_U8LE, space, settings).get_offset())
+
+
+def _write_chunks(file: h5py.File, recipe: Recipe, side: int, noise: Noise) -> int | None:
+    edge = min(side, math.ceil(math.sqrt(recipe.chunk or BLOCK)))
+    records = file.create_dataset(
+        "records",
+        (recipe.samples, side, side),
+        np.uint8,
+        chunks=(1, edge, edge),
+        compression=None if recipe.compression == "none" else recipe.compression,
+        compression_opts=recipe.level if recipe.compression == "gzip" else None,
+    )
+    for sample in range(recipe.samples):
+        records[sample] = np.frombuffer(noise.whole(side * side), np.uint8).reshape(side, side)
+    return None
+
+
+@contextmanager
+def _as_damage() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, KeyError, RuntimeError, ValueError, OverflowError) as error:
+        if isinstance(error, OSError) and error.errno and error.strerror == os.strerror(error.errno):
+            raise
+        raise Damaged(f"is truncated or corrupt: {error}") from None
+
+
+class Index:
+    """h5py finds the array. Its samples are then read by offset, unless they are stored in chunks."""
+
+    def __init__(self, source: Source, recipe: Recipe) -> None:
+        self._stream = Stream(source)
+        with _as_damage():
+            # No chunk cache: a chunk holds one sample, which is read once.
+            file = h5py.File(self._stream, "r", rdcc_nbytes=0)
+            records = file["records" if "records" in file else "records_0"]
+            samples = records.shape[0] if records.shape else 0
+            self.size = math.prod(records.shape[1:]) * records.dtype.itemsize
+            self._offset = records.id.get_offset()
+            self._records = records if records.chunks else None
+            if self._records is None:
+                file.close()
+        agreeing(recipe, samples, self.size)
+        if self._records is None and (
+            self._offset is None or self._offset + samples * self.size > source.size
+        ):
+            raise Damaged("is truncated or corrupt: its records are not in it")
+
+    @property
+    def memory(self) -> int:
+        return 512 if self._records is None else 2**19
+
+    def read(self, source: Source, sample: int) -> None:
+        if self._records is None:
+            start = self._offset + sample * self.size
+            return source.skim(start, start + self.size)
+        self._stream.source = source
+        with _as_damage():
+            self._records[sample]
