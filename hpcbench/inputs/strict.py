@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from pydantic import field_validator as _field_validator
 
 from hpcbench.errors import UserError, did_you_mean
-from hpcbench.inputs.units import parse_bytes, parse_duration
+from hpcbench.inputs.units import parse_bytes, parse_duration, parse_memory_mib
 from hpcbench.inputs.yaml_text import infer_types
 
 
@@ -18,6 +18,7 @@ def _listed(value: Any) -> Any:
 
 Duration = Annotated[float, BeforeValidator(parse_duration), Field(gt=0)]
 Bytes = Annotated[int, BeforeValidator(parse_bytes)]
+Memory = Annotated[int, BeforeValidator(parse_memory_mib)]
 Count = Annotated[int, Field(ge=1)]
 # A lone value stands for a list of one.
 OneOrMany = BeforeValidator(_listed)

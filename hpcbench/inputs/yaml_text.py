@@ -53,8 +53,8 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 
-def read_mapping(path: Path) -> dict[str, Any]:
-    document = parse(read_text(path), str(path))
+def read_mapping(path: Path, limit: int = MAX_FILE_BYTES) -> dict[str, Any]:
+    document = parse(read_text(path, limit), str(path))
     if document is None:
         return {}
     if not isinstance(document, dict):

@@ -16,6 +16,8 @@ class Assignment(Stored):
     # Where hpcbench was called from. The worker starts there.
     folder: Path
     node: str = "localhost"
+    # Where the nodes of a multinode job leave messages for each other.
+    board: Path | None = None
     repeat: int = 0
     # The worker sets these from its command line or from torchrun's variables. Its GPU is cuda:<slot>.
     slot: int = 0

@@ -35,10 +35,6 @@ class Ledger:
     # Every job of the run, those that generate data included.
     job_ids: list[str] = field(default_factory=list)
 
-    @property
-    def last_attempt(self) -> int:
-        return max((launch.attempt for launch in self.launches.values()), default=0)
-
     def unfinished_jobs(self) -> list[str]:
         return [job for job in self.job_ids if job not in self.states or not self.states[job].outcome.ended]
 
@@ -53,6 +49,7 @@ def read_ledger(run: RunFolder) -> Ledger:
         elif line["event"] == "state":
             state = JobState(Outcome(line["outcome"]), line["detail"], tuple(line["hosts"]))
             ledger.states[line["job_id"]] = state
+    ledger.job_ids = list(dict.fromkeys(ledger.job_ids))
     return ledger
 
 

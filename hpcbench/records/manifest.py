@@ -43,6 +43,8 @@ class Row(Stored):
     slots: int = 1
     # Its tasks are pairs of nodes, and each node is in two of them.
     pairs: bool = False
+    # It runs a program that is not hpcbench's, so it gets no torchrun, and only its own GPUs are visible.
+    external: bool = False
     # The row that runs the same work on one node.
     twin: str | None = None
 
@@ -109,6 +111,8 @@ class Manifest(Stored):
     hpcbench: str
     launcher: Literal["slurm", "local", "allocation", "ssh"]
     suite: str = ""
+    # The command-line words, beside --config, --partition and --nodelist, that would plan the same work.
+    options: tuple[str, ...] = ()
     partition: str | None = None
     slurm_version: str | None = None
     each_node: bool = False
@@ -120,6 +124,10 @@ class Manifest(Stored):
     nodes: tuple[dict[str, Any], ...] = ()
     # Selected nodes that --each-node could not use, with the reason.
     left_out: dict[str, str] = {}
+    # system.yaml, without its nodes.
+    system: dict[str, Any] = {}
+    # Other jobs may run on the same nodes.
+    shared_nodes: bool = False
     rows: tuple[Row, ...]
     tasks: tuple[Task, ...]
     submissions: tuple[Submission, ...] = ()

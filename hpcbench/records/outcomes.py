@@ -40,5 +40,6 @@ FLAGS = {
     "few_cpus": "The node had fewer CPUs than the benchmark asks for.",
     "poor_scaling": "Under half of what its single-node twin predicts.",
     "retried": "Some processes were run again. The latest attempt counts.",
+    "split": "Its processes ran on unlike devices or batch sizes, so each kind has a row.",
     "imported": "Measured by milabench, and summarised with its arithmetic.",
 }

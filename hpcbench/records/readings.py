@@ -74,4 +74,6 @@ DEVICE_FACTS = (
     "backend",
     "transport",
     "interface",
+    # What ended a search for the most ranks: storage, client_cpu, max_ranks, disk_space or memory.
+    "limited_by",
 )

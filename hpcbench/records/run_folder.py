@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from hpcbench.errors import UserError, did_you_mean
 from hpcbench.files import write_atomically
-from hpcbench.records.manifest import FORMAT_VERSION, Manifest
+from hpcbench.records.manifest import FORMAT_VERSION, Manifest, Row
 
 
 def file_safe(name: str) -> str:
@@ -48,6 +48,11 @@ class RunFolder:
     def record_file(self, task: int, attempt: int, restart: int, node: str) -> Path:
         """`attempt` counts retries from 1, and `restart` counts Slurm's requeues from 0."""
         return self.records / f"{task}.{attempt}.{restart}.{file_safe(node)}.jsonl"
+
+    def log_file(self, row: Row, key: str, node: str, slot: int) -> Path:
+        """`key` is task.attempt.restart. The ranks that one torchrun starts share a log."""
+        device = f".D{slot}" if row.plan == "per_gpu" else ""
+        return self.logs / f"{file_safe(row.name)}.{key}.{file_safe(node)}{device}.log"
 
     @cached_property
     def manifest(self) -> Manifest:

@@ -36,6 +36,11 @@ def main(file: str, slot: str = "0") -> int:
 
 def _work(assignment: Assignment, channel: Channel) -> None:
     definition = registry.find(assignment.row.workload, assignment.folder)
+    if (planned := assignment.row.identity.get("version", definition.version)) != definition.version:
+        raise BenchmarkFailed(
+            f"version {planned} of {assignment.row.workload} was planned, but version {definition.version} "
+            "is installed now. Start a new run"
+        )
     options = definition.options.model_validate(assignment.row.options)
     if definition.run:
         resolve(definition.run)(options, assignment, channel)

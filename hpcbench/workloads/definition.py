@@ -86,8 +86,10 @@ class Definition(Generic[Opts]):
     needs: Callable[[Opts, Place], Needs] = lambda options, place: Needs()
     data: Callable[[Opts, Place], Data | None] = lambda options, place: None
     parameters: Callable[[Opts], int | None] = lambda options: None
-    # Options that do not affect speed, such as folders. They stay out of the fingerprint.
+    # Options that do not affect speed, such as folders, by dotted path. They stay out of the fingerprint.
     incidental: tuple[str, ...] = ()
+    # It starts another program: one for each GPU under per_gpu, and one for each node otherwise.
+    external: bool = False
 
     def unit_of(self, options: Opts) -> str:
         return self.unit if isinstance(self.unit, str) else self.unit(options)

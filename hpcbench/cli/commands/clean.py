@@ -1,0 +1,29 @@
+from pathlib import Path
+
+import click
+
+from hpcbench import console
+from hpcbench.cli import flags
+from hpcbench.cli.common import base_option
+from hpcbench.inputs.units import format_bytes
+from hpcbench.launch.cleaning import datasets_to_remove
+from hpcbench.records.run_folder import Base
+
+
+@click.command()
+@flags.suite_flags
+@flags.data_dir_option
+@click.option("--yes", "-y", is_flag=True, hidden=True)
+@base_option
+def command(suite: flags.SuiteFlags, data_dir: Path | None, yes: bool, base: Base) -> None:
+    """Remove generated datasets: all that this base knows of, or those of the selected benchmarks.
+
+    Only files that hpcbench generated are removed. Runs and results stay.
+
+    \b
+    Example:
+      hpcbench clean --config storage --data-dir /scratch/bench
+    """
+    benchmarks = suite.load() if suite.config or suite.words() else None
+    datasets = datasets_to_remove(base, flags.data_folder(base, data_dir), benchmarks)
+    console.progress(f"Removed {format_bytes(sum(data.remove() for data in datasets))} of generated data.")

@@ -1,0 +1,53 @@
+import click
+
+from hpcbench.cli.common import base_option, echo_json, echo_table, json_option
+from hpcbench.cli.flags import SuiteFlags, suite_flags
+from hpcbench.suite.entry import Benchmark
+
+
+@click.command()
+@suite_flags
+@json_option
+@base_option
+def command(suite: SuiteFlags, as_json: bool, base: object) -> None:
+    """List the selected benchmarks.
+
+    \b
+    Example:
+      hpcbench list --select bert,vision --exclude '*-multi'
+    """
+    benchmarks = suite.load()
+    if as_json:
+        echo_json([_as_json(benchmark) for benchmark in benchmarks])
+    else:
+        echo_table(
+            ["name", "workload", "plan", "unit", "weight", "parameters", "tags"], map(_as_line, benchmarks)
+        )
+
+
+def _as_json(benchmark: Benchmark) -> dict[str, object]:
+    return {
+        "name": benchmark.name,
+        "workload": benchmark.entry.workload,
+        "plan": benchmark.plan,
+        "tags": benchmark.entry.tags,
+        "weight": benchmark.entry.weight,
+        "unit": benchmark.unit,
+        "parameters": benchmark.parameters,
+        "group": benchmark.entry.group or None,
+        "options": benchmark.options.model_dump(mode="json"),
+    }
+
+
+def _as_line(benchmark: Benchmark) -> tuple[str, ...]:
+    entry = benchmark.entry
+    parameters = f"{benchmark.parameters:,}" if benchmark.parameters else "-"
+    return (
+        benchmark.name,
+        entry.workload,
+        benchmark.plan,
+        benchmark.unit,
+        f"{entry.weight:g}",
+        parameters,
+        ",".join(entry.tags),
+    )

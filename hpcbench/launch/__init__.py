@@ -1,0 +1,1 @@
+"""Starts supervisors, through submitit or directly, and follows their jobs."""

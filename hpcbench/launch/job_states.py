@@ -1,0 +1,132 @@
+"""Asks Slurm what became of jobs: one query of the queue, and one of the accounts for those that have left it."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+
+from hpcbench.cluster import hostlist, slurm_text
+from hpcbench.cluster.slurm_commands import SlurmError, call
+from hpcbench.records.ledger import JobState
+from hpcbench.records.outcomes import Outcome
+
+# Keeps a list of ids under the kernel's limit for one argument.
+IDS_PER_CALL = 8000
+
+_OUTCOMES = {
+    "CANCELLED": Outcome.CANCELLED,
+    "TIMEOUT": Outcome.TIMEOUT,
+    "DEADLINE": Outcome.TIMEOUT,
+    "OUT_OF_MEMORY": Outcome.OUT_OF_MEMORY,
+    "NODE_FAIL": Outcome.NODE_FAILURE,
+    "BOOT_FAIL": Outcome.NODE_FAILURE,
+    "PREEMPTED": Outcome.PREEMPTED,
+    "FAILED": Outcome.FAILED,
+}
+_WAITING = ("PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "SPECIAL_EXIT", "RESV_DEL_HOLD")
+# Without memory cgroups or accounting, only the job's log tells.
+_LAST_WORDS = {
+    r"exceeded memory limit|Exceeded job memory limit|oom[-_]kill": "OUT_OF_MEMORY",
+    r"DUE TO TIME LIMIT": "TIMEOUT",
+    r"DUE TO PREEMPTION": "PREEMPTED",
+    r"DUE TO NODE FAILURE|Node failure on": "NODE_FAIL",
+    r"\*\*\* JOB \S+ ON \S+ CANCELLED AT \S+ (DUE to SIGNAL \w+ )?\*\*\*": "CANCELLED",
+}
+_ADVICE = {
+    "OUT_OF_MEMORY": "over the job's memory limit; raise resources.memory",
+    "TIMEOUT": "at the job's time limit",
+}
+
+
+def ask(job_ids: Sequence[str], run_id: str, logs: Path, requeue: bool) -> dict[str, JobState]:
+    """Raises SlurmError where Slurm cannot be asked: that says nothing about the jobs."""
+    states = {}
+    for cluster, ids in by_cluster(job_ids):
+        queue = _queue(ids, cluster, run_id)
+        accounts = _accounts([job for job in ids if job not in queue], cluster)
+        for job in ids:
+            state, hosts, reason = queue.get(job) or accounts.get(job) or ("", "", "")
+            # A preempted job may be on its way back into the queue.
+            over = job not in queue or slurm_text.finished(state) or (state == "PREEMPTED" and not requeue)
+            nodes = tuple(hostlist.expand(hosts))
+            if over:
+                found = _ended(job, state, nodes, log_tail(logs, job))
+            elif state in _WAITING:
+                found = JobState(Outcome.PENDING, reason if slurm_text.is_set(reason) else "queued")
+            else:
+                found = JobState(Outcome.RUNNING, state.lower(), nodes)
+            states[job + (f"@{cluster[1]}" if cluster else "")] = found
+    return states
+
+
+def by_cluster(job_ids: Sequence[str]) -> Iterator[tuple[list[str], list[str]]]:
+    """The flags that name a cluster, and its jobs. An id has "@cluster" where sbatch sent it elsewhere."""
+    split = sorted((job.partition("@")[2], job.partition("@")[0]) for job in job_ids)
+    for cluster, group in groupby(split, key=lambda pair: pair[0]):
+        ids = [job for _, job in group]
+        for start in range(0, len(ids), IDS_PER_CALL):
+            yield (["-M", cluster] if cluster else []), ids[start : start + IDS_PER_CALL]
+
+
+def log_tail(logs: Path, job_id: str) -> str:
+    """The end of what Slurm and the first supervisor wrote."""
+    try:
+        with (logs / f"{job_id.partition('@')[0]}_0_log.out").open("rb") as file:
+            file.seek(max(0, file.seek(0, 2) - 2**14))
+            text = file.read().decode(errors="replace")
+    except OSError:
+        return ""
+    # A requeued job appends to the same file.
+    return "\n".join(
+        line for line in text.rpartition("Loading pickle")[2].splitlines() if "_submitted.pkl" not in line
+    )
+
+
+def _arrays(ids: Sequence[str]) -> str:
+    return ",".join(dict.fromkeys(job.partition("_")[0] for job in ids))
+
+
+def _queue(ids: Sequence[str], cluster: list[str], run_id: str) -> dict[str, tuple[str, str, str]]:
+    try:
+        listing = call(
+            "squeue", *cluster, "-h", "-r", "-a", "-t", "all", "-j", _arrays(ids), "-o", "%i|%T|%N|%r|%j %o"
+        )
+    except SlurmError as error:
+        if "Invalid job id" in str(error):
+            return {}
+        raise
+    rows = [row for line in listing.splitlines() if len(row := line.split("|", 4)) == 5]
+    # Ids are used again after a controller is reset, and on other clusters.
+    return {job: (r[1], r[2], r[3]) for r in rows if run_id in r[4] for job in slurm_text.job_ids(r[0])}
+
+
+def _accounts(ids: Sequence[str], cluster: list[str]) -> dict[str, tuple[str, str, str]]:
+    if not ids:
+        return {}
+    try:
+        listing = call("sacct", *cluster, "-X", "-n", "-P", "-j", _arrays(ids), "-o", "JobID,State,NodeList")
+    except SlurmError:
+        # The jobs have left the queue either way, and their logs may still say why.
+        return {}
+    rows = [row for line in listing.splitlines() if len(row := line.split("|")) == 3]
+    return {job: (slurm_text.job_state(r[1]), r[2], "") for r in rows for job in slurm_text.job_ids(r[0])}
+
+
+def _ended(job: str, state: str, hosts: tuple[str, ...], log: str) -> JobState:
+    if state in ("FAILED", "CANCELLED") or state not in (*_OUTCOMES, "COMPLETED"):
+        own = "\n".join(line for line in log.splitlines() if re.match(r"slurmstepd|srun|\[\d{4}-", line))
+        told = next((name for pattern, name in _LAST_WORDS.items() if re.search(pattern, own)), None)
+        state = told or (state if slurm_text.finished(state) else "")
+    if not state:
+        return JobState(Outcome.LOST, f"job {job} has left the queue without a result", hosts)
+    detail = f"job {job} ended as {state}" + (f", {_ADVICE[state]}" if state in _ADVICE else "")
+    if state == "FAILED":
+        lines = [
+            line for line in log.splitlines() if line.strip() and not line.startswith(("srun:", "submitit "))
+        ]
+        errors = [line for line in lines if re.search(r"error|cannot|not found", line, re.IGNORECASE)]
+        said = (
+            errors or lines or ["it left no log, so the run's folder may be full, read-only or not shared"]
+        )[-1]
+        detail += f": {said[:400]}"
+    return JobState(_OUTCOMES.get(state, Outcome.LOST), detail, hosts)

@@ -1,0 +1,83 @@
+"""The manifest of a new run, and the orders that carry parts of it to nodes."""
+
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from hpcbench import __version__
+from hpcbench.cluster.policy import Policy
+from hpcbench.cluster.system import System
+from hpcbench.plan.planner import Plan
+from hpcbench.plan.request import Request
+from hpcbench.records.manifest import Manifest, Row
+from hpcbench.records.order import Order
+from hpcbench.records.run_folder import Base, RunFolder
+
+
+def default_run_name(base: Base, suite: str) -> str:
+    stem = f"{datetime.now():%Y%m%d-%H%M%S}-{Path(suite).stem[:40]}"
+    stem = "".join(letter if letter.isalnum() or letter in "-_." else "_" for letter in stem)
+    return f"{stem}-{uuid.uuid4().hex[:4]}" if base.folder_for(stem).path.exists() else stem
+
+
+def new_manifest(name: str, plan: Plan, system: System, request: Request, **details: Any) -> Manifest:
+    return Manifest(
+        run=name,
+        id=uuid.uuid4().hex[:12],
+        cluster=system.cluster,
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        hpcbench=__version__,
+        partition=plan.pool.partition,
+        slurm_version=system.slurm_version,
+        each_node=request.each_node,
+        folder=str(request.folder),
+        data_dir=str(request.data_dir),
+        policy=request.policy.model_dump(mode="json", exclude_defaults=True),
+        system=system.model_dump(mode="json", exclude={"nodes", "partitions"}, exclude_none=True)
+        | {"partitions": {plan.pool.partition: plan.pool.limits.model_dump()} if plan.pool.partition else {}},
+        nodes=tuple(node.model_dump(mode="json", exclude_none=True) for node in plan.pool.nodes),
+        left_out=plan.left_out,
+        rows=plan.rows,
+        tasks=plan.tasks,
+        submissions=plan.submissions,
+        **details,
+    )
+
+
+def system_of(manifest: Manifest) -> System:
+    return System.model_validate(manifest.system | {"nodes": manifest.nodes})
+
+
+class Orders:
+    def __init__(self, run: RunFolder, policy: Policy) -> None:
+        manifest = run.manifest
+        self.tasks = {task.id: task for task in manifest.tasks}
+        self.rows = {row.name: row for row in manifest.rows}
+        self._addresses = {n["name"]: a for n in manifest.nodes if (a := n.get("ip") or n.get("hostname"))}
+        queued = manifest.launcher == "slurm"
+        self._blank = Order(
+            run=run.path,
+            folder=Path(manifest.folder),
+            data_dir=Path(manifest.data_dir),
+            shared_node=policy.shares_nodes if queued else manifest.shared_nodes,
+            master_addr=policy.master_addr,
+            rendezvous_timeout=policy.rendezvous_timeout,
+        )
+
+    def benchmark(self, task_ids: Sequence[int], attempts: Mapping[int, int]) -> Order:
+        tasks = tuple(self.tasks[task_id] for task_id in task_ids)
+        rows = tuple(self.rows[name] for name in dict.fromkeys(task.row for task in tasks))
+        firsts = (tasks[0].hosts[:1] or self._addresses) if rows[0].nodes > 1 else ()
+        return self._blank.model_copy(
+            update={
+                "tasks": tasks,
+                "rows": rows,
+                "attempts": {task_id: attempts[task_id] for task_id in task_ids},
+                "addresses": {h: self._addresses[h] for h in firsts if self._addresses.get(h, h) != h},
+            }
+        )
+
+    def prepare(self, rows: Iterable[Row]) -> Order:
+        return self._blank.model_copy(update={"kind": "prepare", "rows": tuple(rows)})

@@ -1,0 +1,39 @@
+"""Work that lives and dies with one hpcbench process: a direct run, or tasks that wait to be queued."""
+
+import json
+import os
+import socket
+import uuid
+
+import psutil
+
+from hpcbench.files import write_atomically
+from hpcbench.records.run_folder import RunFolder
+
+_PREFIX = "local-"
+
+
+def claim(run: RunFolder) -> str:
+    """The start of the job ids that this process owns."""
+    token = uuid.uuid4().hex[:8]
+    me = {"host": socket.gethostname(), "pid": os.getpid(), "created": psutil.Process().create_time()}
+    write_atomically(run.path / "launchers" / f"{token}.json", json.dumps(me))
+    return f"{_PREFIX}{token}"
+
+
+def is_owned(job_id: str) -> bool:
+    return job_id.startswith(_PREFIX)
+
+
+def find(run: RunFolder, job_id: str) -> psutil.Process | str | None:
+    """The owner; None when it has gone; or its host's name, when that is another and so cannot be asked."""
+    try:
+        owner = json.loads((run.path / "launchers" / f"{job_id.split('-')[1]}.json").read_bytes())
+        if owner["host"] != socket.gethostname():
+            return str(owner["host"])
+        process = psutil.Process(owner["pid"])
+        # The pid may have been given to another process since.
+        same = abs(process.create_time() - owner["created"]) < 2
+        return process if same and process.status() != psutil.STATUS_ZOMBIE else None
+    except (FileNotFoundError, psutil.NoSuchProcess):
+        return None

@@ -1,0 +1,1 @@
+"""The supervisor that runs on each node of a job."""

@@ -1,0 +1,55 @@
+"""The environment that workers get, and the part of it that is recorded."""
+
+import os
+import re
+from collections.abc import Mapping
+
+# They would give torchrun options, or make a lone worker think that it has peers.
+_INHERITED = re.compile(
+    r"PET_.*|TORCHELASTIC_.*|PYTHON_EXEC|(LOCAL_|GROUP_|NODE_)?(RANK|WORLD_SIZE)|MASTER_.*"
+)
+_RECORDED = re.compile(
+    r"(NCCL|RCCL|TORCH_NCCL|GLOO|UCX|FI|OMP|MKL|CUBLAS|CUDNN|MIOPEN|HSA)_\w+"
+    r"|(CUDA|HIP|ROCR)_VISIBLE_DEVICES|CUDA_(DEVICE_ORDER|LAUNCH_BLOCKING|DEVICE_MAX_CONNECTIONS)"
+    r"|PYTORCH_(CUDA_|HIP_)?ALLOC_CONF|NVIDIA_TF32_OVERRIDE|SLURM_(JOB_GPUS|JOB_PARTITION|CPUS_PER_TASK)"
+)
+_SECRET = re.compile(r"TOKEN|SECRET|PASS|KEY|CRED|AUTH")
+
+
+def recorded(environ: Mapping[str, str]) -> dict[str, str]:
+    return {
+        k: v[:500] for k, v in sorted(environ.items()) if _RECORDED.fullmatch(k) and not _SECRET.search(k)
+    }
+
+
+def usable_cpus(allotted: int | None) -> int:
+    """Slurm may allot CPUs without confining the job to them, or claim more than there are."""
+    visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(visible, allotted or visible)
+
+
+def for_workers(environ: Mapping[str, str], threads: int, extra: Mapping[str, str]) -> dict[str, str]:
+    env = {name: value for name, value in environ.items() if not _INHERITED.fullmatch(name)}
+    # Slurm gives both the same list. ROCr filters first, and HIP would then index past what is left.
+    if os.path.exists("/dev/kfd") and (rocr := env.get("ROCR_VISIBLE_DEVICES")):
+        for name in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"):
+            if env.get(name) == rocr:
+                env[name] = ",".join(str(index) for index in range(len(rocr.split(","))))
+    # Set always: torchrun sets it only for several workers, which would skew one GPU against many.
+    return env | {"OMP_NUM_THREADS": str(max(1, threads)), "PYTHONUNBUFFERED": "1"} | dict(extra)
+
+
+def only_gpus(env: Mapping[str, str], positions: range) -> dict[str, str]:
+    """Narrows the visible GPUs. Entries are opaque: numbers with gaps, UUIDs or MIG names."""
+    narrowed = dict(env)
+    names = [
+        "CUDA_VISIBLE_DEVICES",
+        *(name for name in ("HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL") if name in env),
+    ]
+    listed = env.get("HIP_VISIBLE_DEVICES") or env.get("CUDA_VISIBLE_DEVICES") or ""
+    entries = [entry.strip() for entry in listed.split(",") if entry.strip() not in ("", "NoDevFiles")]
+    if len(entries) < positions.stop:
+        entries = [str(position) for position in range(positions.stop)]
+    for name in names:
+        narrowed[name] = ",".join(entries[position] for position in positions)
+    return narrowed

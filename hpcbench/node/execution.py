@@ -1,0 +1,236 @@
+"""Runs one task on this node, and writes its record."""
+
+import os
+import select
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from hpcbench import __version__, console
+from hpcbench.errors import BenchmarkFailed
+from hpcbench.inputs.units import format_duration
+from hpcbench.node import environment, probes, rendezvous
+from hpcbench.node.child import Child
+from hpcbench.node.monitor import Monitors
+from hpcbench.node.recorder import Recorder
+from hpcbench.node.stopping import Stop
+from hpcbench.node.verdict import Interruption, Report, judge, oom_kills
+from hpcbench.node.worker_commands import worker_commands
+from hpcbench.records.assignment import Assignment, Channel
+from hpcbench.records.board import Board
+from hpcbench.records.events import End, Exit, Failure, Result, Start, encode
+from hpcbench.records.manifest import FORMAT_VERSION, Row, Task
+from hpcbench.records.order import Order, Seat
+from hpcbench.records.outcomes import Outcome
+from hpcbench.records.run_folder import RunFolder, file_safe
+
+POLL_S = 0.25
+# How long a failed node waits for its peers' records, since its own exit makes srun kill them.
+PEER_GRACE_S = 12.0
+
+
+class _Interrupted(Exception):
+    def __init__(self, interruption: Interruption) -> None:
+        self.interruption = interruption
+
+
+class Execution:
+    def __init__(self, order: Order, seat: Seat, task: Task, row: Row, stop: Stop) -> None:
+        self.order, self.seat, self.task, self.row, self.stop = order, seat, task, row, stop
+        self.run_folder = RunFolder(order.run)
+        attempt = order.attempts[task.id]
+        self.key = f"{task.id}.{attempt}.{seat.restart}"
+        self.recorder = Recorder(self.run_folder.record_file(task.id, attempt, seat.restart, seat.node))
+        self.board = Board(order.run / "board" / self.key)
+        threads = 1 if row.tiny else environment.usable_cpus(seat.cpus) // row.slots
+        self.env = environment.for_workers(os.environ, threads, row.env)
+        self.reports = [Report() for _ in range(row.slots)]
+        self.exits: dict[int, Exit] = {}
+        self.gpus = probes.visible_gpus(self.env) if row.external and row.device == "gpu" else []
+        self.read_up_to = [0] * row.slots
+        self.oom_kills = oom_kills()
+
+    def run(self) -> bool:
+        """Whether nothing failed, and all of it was recorded."""
+        self._record_start()
+        try:
+            self._refuse_what_cannot_be_trusted()
+            with tempfile.TemporaryDirectory(prefix="hpcbench-", ignore_cleanup_errors=True) as scratch:
+                self._supervise(Path(scratch))
+        except _Interrupted as interrupted:
+            self._end_unstarted(interrupted.interruption)
+        except (BenchmarkFailed, OSError) as error:
+            self._end_unstarted(Interruption(Outcome.FAILED, str(error)))
+        self.recorder.write(encode(End(time=time.time())))
+        if self.recorder.error:
+            self.recorder.rescue()
+        passed = not self.recorder.error and not any(Outcome(e.outcome).failed for e in self.exits.values())
+        self._part_from_peers(passed)
+        return passed
+
+    def _record_start(self) -> None:
+        start = Start(
+            format=FORMAT_VERSION,
+            node=self.seat.node,
+            node_rank=self.seat.rank,
+            hosts=list(self.seat.hosts),
+            job_id=self.seat.job_id,
+            time=time.time(),
+            facts=probes.node_facts(),
+            env=environment.recorded(self.env),
+            flags=["shared_node"] if self.order.shared_node else [],
+        )
+        self.recorder.write(encode(start))
+
+    def _refuse_what_cannot_be_trusted(self) -> None:
+        if self.recorder.error:
+            raise BenchmarkFailed(f"not started, since {self.recorder.error}")
+        if self.order.hpcbench != __version__:
+            raise BenchmarkFailed(
+                f"hpcbench {self.order.hpcbench} sent this job, but {self.seat.node} has {__version__}. "
+                "Use one version everywhere, then `hpcbench retry`"
+            )
+        # Other workloads ask torch, which knows best.
+        if self.row.external and self.row.device == "gpu" and len(self.gpus) < self.row.gpus_per_node:
+            found = f"only {len(self.gpus)} found" if self.gpus else "none was found"
+            raise BenchmarkFailed(
+                f"{self.row.gpus_per_node} GPUs were allotted and {found}. --device cpu rehearses without them"
+            )
+
+    def _supervise(self, scratch: Path) -> None:
+        meeting = None
+        if self.row.nodes > 1:
+            meeting = rendezvous.meet(self.order, self.seat, self.board, self._raise_if_interrupted)
+            self.env = rendezvous.gloo_interface(meeting) | self.env
+        self._raise_if_interrupted()
+        assignment = self._write_assignment(scratch)
+        commands = worker_commands(
+            self.row, str(assignment), self.env, self.seat.rank, meeting, self.order.rendezvous_timeout
+        )
+        folder = self.order.folder if self.order.folder.is_dir() else scratch
+        deadline = time.monotonic() + self.row.max_duration_s
+        interruption = None
+        with Monitors() as monitors:
+            running = {Child(c.argv, c.env, folder, self._log_file(c.slots)): c.slots for c in commands}
+            while running:
+                if select.select(list(running), [], [], POLL_S)[0]:
+                    # A closed pipe is always ready, and a flood must not take a core from the benchmark.
+                    time.sleep(0.001)
+                for child in running:
+                    child.follow()
+                self._forward_events(scratch, monitors)
+                if interruption is None and (interruption := self._interruption(deadline)):
+                    for child in running:
+                        child.stop()
+                for child in [child for child in running if child.code is not None]:
+                    self._conclude(running.pop(child), child, interruption, monitors)
+
+    def _write_assignment(self, scratch: Path) -> Path:
+        assignment = Assignment(
+            row=self.row,
+            scratch=scratch,
+            artifacts=self.order.run / "artifacts" / f"{file_safe(self.row.name)}.{self.key}",
+            data_dir=self.order.data_dir,
+            folder=self.order.folder,
+            node=self.seat.node,
+            board=self.board.folder,
+            repeat=self.task.repeat,
+        )
+        (scratch / "assignment.json").write_text(assignment.model_dump_json())
+        return scratch / "assignment.json"
+
+    def _log_file(self, slots: range) -> Path:
+        return self.run_folder.log_file(self.row, self.key, self.seat.node, slots.start)
+
+    def _interruption(self, deadline: float = float("inf")) -> Interruption | None:
+        if self.stop.reason:
+            return Interruption(Outcome.CANCELLED, self.stop.reason, from_outside=True)
+        if time.monotonic() > deadline:
+            limit = format_duration(self.row.max_duration_s)
+            return Interruption(Outcome.TIMEOUT, f"still running after its max_duration of {limit}")
+        if self.row.nodes > 1 and (failed := self.board.names("failed.")):
+            return Interruption(Outcome.FAILED, f"stopped, since {failed[0][7:]} failed", from_outside=True)
+        return None
+
+    def _raise_if_interrupted(self) -> None:
+        if interruption := self._interruption():
+            raise _Interrupted(interruption)
+
+    def _forward_events(self, scratch: Path, monitors: Monitors) -> None:
+        for slot, report in enumerate(self.reports):
+            for event in self._new_events(scratch, slot):
+                fields = {key: value for key, value in event.items() if key != "event"}
+                if event["event"] == "hello":
+                    event["facts"] = self._own_gpu(slot) | event["facts"]
+                    monitors.watch(slot, event["pid"], event["facts"].get("uuid"))
+                elif event["event"] == "result":
+                    report.result = Result(**fields)
+                elif event["event"] == "failure":
+                    report.failure = report.failure or Failure(**fields)
+                self.recorder.write({"event": event["event"], "slot": slot} | event)
+
+    def _new_events(self, scratch: Path, slot: int) -> list[dict[str, Any]]:
+        try:
+            with Channel(scratch, slot).path.open("rb") as file:
+                file.seek(self.read_up_to[slot])
+                whole = file.read().rpartition(b"\n")[0]
+        except FileNotFoundError:
+            return []
+        self.read_up_to[slot] += len(whole) + bool(whole)
+        events = []
+        for line in whole.splitlines():
+            # Cut by a full disk. The worker has then failed, and its exit says so.
+            with suppress(orjson.JSONDecodeError):
+                events.append(orjson.loads(line))
+        return events
+
+    def _own_gpu(self, slot: int) -> dict[str, Any]:
+        """Another program cannot say which GPU it has."""
+        if not self.gpus:
+            return {}
+        gpu = self.gpus[slot]
+        facts = {"device": gpu.name} | ({"uuid": gpu.uuid, "index": gpu.index} if self.row.slots > 1 else {})
+        facts |= {"uuid": gpu.uuid, "index": gpu.index} if self.row.gpus_per_node == 1 else {}
+        return {name: value for name, value in facts.items() if value is not None}
+
+    def _conclude(
+        self, slots: range, child: Child, interruption: Interruption | None, monitors: Monitors
+    ) -> None:
+        assert child.code is not None
+        if child.code and not interruption:
+            # Slurm signals a job's processes one by one, so the supervisor's turn may be just coming.
+            time.sleep(0.1)
+            interruption = self._interruption() if self.stop.reason else None
+        oom_killed = oom_kills() > self.oom_kills
+        for slot in slots:
+            report = self.reports[slot]
+            self.recorder.write(encode(monitors.summary(slot, report.result, 1 / self.row.ranks), slot))
+            self._record_exit(slot, judge(slot, report, child.code, child.tail, interruption, oom_killed))
+
+    def _end_unstarted(self, why: Interruption) -> None:
+        verdict = Exit(outcome=why.outcome, message=why.message, stopped=why.from_outside, time=time.time())
+        for slot in range(self.row.slots):
+            if slot not in self.exits:
+                self._record_exit(slot, verdict)
+
+    def _record_exit(self, slot: int, verdict: Exit) -> None:
+        self.exits[slot] = verdict
+        self.recorder.write(encode(verdict, slot))
+        console.progress(
+            f"{self.row.name} on {self.seat.node}, process {slot}: {verdict.outcome} {verdict.message}"
+        )
+
+    def _part_from_peers(self, passed: bool) -> None:
+        if self.row.nodes == 1:
+            return
+        with suppress(OSError):
+            self.board.post(f"{'passed' if passed else 'failed'}.{file_safe(self.seat.node)}")
+            give_up = time.monotonic() + PEER_GRACE_S
+            while not (passed or self.stop.reason or time.monotonic() > give_up):
+                if len(self.board.names("passed.") + self.board.names("failed.")) == self.row.nodes:
+                    break
+                time.sleep(POLL_S)

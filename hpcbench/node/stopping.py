@@ -1,0 +1,18 @@
+"""A request from outside to stop: a signal, or the launcher going away."""
+
+import signal
+
+
+class Stop:
+    def __init__(self) -> None:
+        self.reason: str | None = None
+
+    def request(self, reason: str) -> None:
+        self.reason = self.reason or reason
+
+    def on_signals(self) -> None:
+        """Replaces submitit's handlers, which ignore SIGTERM and requeue on SIGUSR2."""
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR2):
+            signal.signal(
+                number, lambda received, _: self.request(f"stopped by {signal.Signals(received).name}")
+            )

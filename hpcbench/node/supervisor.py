@@ -1,0 +1,71 @@
+"""Carries out one job's order on this node."""
+
+import json
+import os
+import signal
+from collections.abc import Mapping
+from pathlib import Path
+
+from hpcbench import console
+from hpcbench.cluster import hostlist
+from hpcbench.errors import BenchmarkFailed, UserError
+from hpcbench.files import write_atomically
+from hpcbench.node.description import describe
+from hpcbench.node.environment import usable_cpus
+from hpcbench.node.execution import Execution
+from hpcbench.node.stopping import Stop
+from hpcbench.records.order import Order, Seat
+from hpcbench.records.run_folder import file_safe
+from hpcbench.workloads import preparing
+
+
+def slurm_job(order_file: str) -> None:
+    """What submitit calls. Queued jobs hold this name and signature, so neither may change."""
+    stop = Stop()
+    stop.on_signals()
+    order = Order.model_validate_json(Path(order_file).read_bytes())
+    if not carry_out(order, slurm_seat(os.environ), stop):
+        raise SystemExit(1)
+
+
+def slurm_seat(environ: Mapping[str, str]) -> Seat:
+    array = environ.get("SLURM_ARRAY_JOB_ID")
+    hosts = hostlist.expand(environ["SLURM_JOB_NODELIST"])
+    rank = int(environ["SLURM_NODEID"])
+    return Seat(
+        node=hosts[rank],
+        rank=rank,
+        hosts=tuple(hosts),
+        job_id=f"{array}_{environ['SLURM_ARRAY_TASK_ID']}" if array else environ["SLURM_JOB_ID"],
+        restart=int(environ.get("SLURM_RESTART_COUNT", 0)),
+        cpus=int(environ.get("SLURM_CPUS_PER_TASK", 0)) or None,
+    )
+
+
+def carry_out(order: Order, seat: Seat, stop: Stop) -> bool:
+    """A failed task does not keep the next from running."""
+    if order.kind == "describe":
+        file = order.run / "descriptions" / f"{file_safe(seat.node)}.json"
+        write_atomically(file, json.dumps(describe(order.with_torch)))
+        return True
+    if order.kind == "prepare":
+        return _prepare(order, seat)
+    rows = {row.name: row for row in order.rows}
+    passed = [
+        Execution(order, seat, task, rows[task.row], stop).run() for task in order.tasks if not stop.reason
+    ]
+    return all(passed) and not stop.reason
+
+
+def _prepare(order: Order, seat: Seat) -> bool:
+    # Generation resumes where it stopped, so it can simply die.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    passed = True
+    for row in order.rows:
+        try:
+            if data := preparing.data_of(row, order.folder, order.data_dir):
+                preparing.generate(row.benchmark, data, usable_cpus(seat.cpus))
+        except (UserError, BenchmarkFailed, OSError) as error:
+            console.progress(f"error: the data of {row.benchmark} could not be generated: {error}")
+            passed = False
+    return passed

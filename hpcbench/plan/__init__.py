@@ -1,0 +1,1 @@
+"""Pure: benchmarks, a system and a policy give rows, tasks and submissions."""

@@ -1,0 +1,190 @@
+"""Makes the tasks of each row, and groups them into submissions."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from hpcbench.cluster import hostlist
+from hpcbench.cluster.system import System
+from hpcbench.errors import UserError
+from hpcbench.inputs.units import format_duration
+from hpcbench.measure.settings import Measure
+from hpcbench.plan.nodes import Pool, choose_nodes
+from hpcbench.plan.request import Request
+from hpcbench.plan.rows import Fit, fit_benchmark, time_limit_s
+from hpcbench.records.manifest import Row, Submission, Task
+from hpcbench.suite.entry import Benchmark
+
+MAX_TASKS = 250_000
+# For the job's own start and end, so that hpcbench's deadline comes before Slurm's.
+MARGIN_MINUTES = 3
+DEFAULT_MAX_ARRAY_SIZE = 1001
+
+
+@dataclass(frozen=True)
+class Plan:
+    pool: Pool
+    rows: tuple[Row, ...]
+    tasks: tuple[Task, ...]
+    submissions: tuple[Submission, ...]
+    # Selected nodes that a sweep does not cover, with the reason.
+    left_out: dict[str, str]
+    written_bytes: int
+    warnings: tuple[str, ...]
+
+    @property
+    def gpu_hours(self) -> float:
+        """What the submissions ask for. Jobs end when their work does, so this is a ceiling."""
+        return sum(len(s.jobs) * s.nodes * s.gpus_per_node * s.minutes for s in self.submissions) / 60
+
+
+def make_plan(benchmarks: Sequence[Benchmark], system: System, request: Request) -> Plan:
+    pool = choose_nodes(system, request)
+    fits = _with_known_twins(
+        [fit for benchmark in benchmarks for fit in fit_benchmark(benchmark, pool, request)]
+    )
+    placements = [(fit, _placements(fit, request)) for fit in fits if not fit.row.skipped]
+    if not placements:
+        reasons = {fit.row.skipped: fit.row.name for fit in reversed(fits)}
+        raise UserError("nothing is left to run here.", *(f"{name}: {why}." for why, name in reasons.items()))
+    if (count := request.repeat * sum(len(hosts) for _, hosts in placements)) > MAX_TASKS:
+        raise UserError(
+            f"the plan has {count:,} tasks, past the limit of {MAX_TASKS:,}. Split it with --select."
+        )
+    placed = [
+        (repeat, fit, h) for repeat in range(request.repeat) for fit, hosts in placements for h in hosts
+    ]
+    tasks = [
+        (Task(id=n, row=fit.row.name, repeat=repeat, hosts=h), fit)
+        for n, (repeat, fit, h) in enumerate(placed)
+    ]
+    return Plan(
+        pool=pool,
+        rows=tuple(fit.row for fit in fits),
+        tasks=tuple(task for task, _ in tasks),
+        submissions=tuple(_submissions(tasks, pool, system, request)) if request.queued else (),
+        left_out=_left_out(pool, placements) if request.each_node else {},
+        written_bytes=sum(fit.needs.written_bytes for _, fit in tasks),
+        warnings=tuple(warning for fit, _ in placements for warning in _warnings(fit, request)),
+    )
+
+
+def ring_of_pairs(hosts: Sequence[str]) -> list[tuple[str, ...]]:
+    """Each host with both of its neighbours: one round of disjoint pairs, and then the other."""
+    if len(hosts) == 2:
+        return [tuple(hosts)]
+    starts = [*range(0, len(hosts) - 1, 2), *range(1, len(hosts) - 1, 2)]
+    return [(hosts[start], hosts[start + 1]) for start in starts] + [(hosts[0], hosts[-1])]
+
+
+def _with_known_twins(fits: list[Fit]) -> list[Fit]:
+    names = Counter(fit.row.name for fit in fits)
+    if twice := [name for name, count in names.items() if count > 1]:
+        raise UserError(f'two rows would be called "{twice[0]}". Rename the benchmark of that name.')
+    return [fit if fit.row.twin in (None, *names) else _without_twin(fit) for fit in fits]
+
+
+def _without_twin(fit: Fit) -> Fit:
+    return Fit(**vars(fit) | {"row": fit.row.model_copy(update={"twin": None})})
+
+
+def _placements(fit: Fit, request: Request) -> list[tuple[str, ...]]:
+    """The hosts of each task in one repeat. None are named where Slurm may choose."""
+    hosts = fit.node_class.hosts
+    if request.each_node and fit.row.pairs:
+        return ring_of_pairs(hosts)
+    if request.each_node and fit.row.plan != "multinode" and not fit.needs.alone:
+        return [(host,) for host in hosts]
+    return [()] if request.queued else [hosts[: fit.row.nodes]]
+
+
+def _left_out(pool: Pool, placements: list[tuple[Fit, list[tuple[str, ...]]]]) -> dict[str, str]:
+    covered = {host for _, tasks in placements for hosts in tasks for host in hosts}
+    for fit, _ in placements:
+        covered |= set(fit.node_class.hosts) if fit.row.nodes == len(fit.node_class.hosts) else set()
+    idle = [node.name for node in pool.nodes if node.name not in covered]
+    return pool.left_out | dict.fromkeys(idle, "no selected benchmark runs on it")
+
+
+def _submissions(
+    tasks: list[tuple[Task, Fit]], pool: Pool, system: System, request: Request
+) -> Iterator[Submission]:
+    """Pinned jobs come first, since array elements cannot have node lists of their own."""
+    limit = time_limit_s(pool, request)
+    sweeps: dict[str, list[tuple[Task, Fit]]] = {}
+    pinned, shapes = [], dict[Submission, list[tuple[Task, Fit]]]()
+    excluded: dict[str, str] = {}
+    for task, fit in tasks:
+        if len(task.hosts) == 1:
+            sweeps.setdefault(task.hosts[0], []).append((task, fit))
+        elif task.hosts:
+            pinned.append(_request([(task, fit)], limit))
+        else:
+            name = fit.node_class.name
+            if name not in excluded:
+                excluded[name] = hostlist.compress(set(pool.members) - set(fit.node_class.hosts))
+            shape = {"jobs": (), "exclude": excluded[name], "needs_data": ("",) if fit.has_data else ()}
+            shapes.setdefault(_request([(task, fit)], limit).model_copy(update=shape), []).append((task, fit))
+    for work in sweeps.values():
+        yield from (_request(part, limit) for part in _within_time(work, limit))
+    yield from pinned
+    sizes = (request.policy.max_array_size, system.max_array_size)
+    size = max(1, min((size for size in sizes if size is not None), default=DEFAULT_MAX_ARRAY_SIZE))
+    for shape_of_all, work in shapes.items():
+        for start in range(0, len(work), size):
+            part = work[start : start + size]
+            jobs = tuple((task.id,) for task, _ in part)
+            yield shape_of_all.model_copy(update={"jobs": jobs, "needs_data": _data_of(part)})
+
+
+def _within_time(work: list[tuple[Task, Fit]], limit: float | None) -> Iterator[list[tuple[Task, Fit]]]:
+    part: list[tuple[Task, Fit]] = []
+    seconds = 60.0 * MARGIN_MINUTES
+    for task, fit in work:
+        if part and limit and seconds + fit.row.max_duration_s > limit:
+            yield part
+            part, seconds = [], 60.0 * MARGIN_MINUTES
+        part.append((task, fit))
+        seconds += fit.row.max_duration_s
+    yield part
+
+
+def _request(work: list[tuple[Task, Fit]], limit: float | None) -> Submission:
+    """One job that runs these tasks in turn."""
+    fits = [fit for _, fit in work]
+    widest = max(fits, key=lambda fit: fit.row.gpus_per_node)
+    minutes = math.ceil(sum(fit.row.max_duration_s for fit in fits) / 60) + MARGIN_MINUTES
+    types = widest.node_class.gpu_types
+    return Submission(
+        jobs=(tuple(task.id for task, _ in work),),
+        nodes=widest.row.nodes,
+        gpus_per_node=widest.row.gpus_per_node,
+        gpu_type=types[0] if len(types) == 1 else None,
+        cpus_per_task=max(fit.cpus for fit in fits),
+        memory_mib=max(fit.memory_mib or 0 for fit in fits) or None,
+        minutes=min(minutes, max(1, int(limit // 60))) if limit else minutes,
+        nodelist=",".join(work[0][0].hosts),
+        alone=widest.needs.alone,
+        needs_data=_data_of(work),
+    )
+
+
+def _data_of(work: list[tuple[Task, Fit]]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(fit.row.name for _, fit in work if fit.has_data))
+
+
+def _warnings(fit: Fit, request: Request) -> Iterator[str]:
+    row, wanted = fit.row, fit.needs.gpu_memory_mib
+    card = min((mib for mib in (request.gpu_memory_mib, fit.node_class.gpu_memory_mib) if mib), default=None)
+    if wanted and card and wanted > card and row.gpus_per_node and not (row.tiny or row.auto_batch):
+        yield (
+            f"{row.name} needs at least {wanted / 1024:.0f} GiB of GPU memory, and would have {card / 1024:.0f}. "
+            "It will probably run out: try --auto-batch, or --exclude it."
+        )
+    measuring = Measure(**row.measure).longest_seconds
+    if not row.external and not fit.needs.seconds and measuring >= row.max_duration_s:
+        yield (
+            f"{row.name} may measure for {format_duration(measuring)}, but its max_duration "
+            f"is {format_duration(row.max_duration_s)}, so it will probably time out."
+        )

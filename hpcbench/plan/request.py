@@ -1,0 +1,26 @@
+"""What the user asked for, beside the suite."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hpcbench.cluster.policy import Policy
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    policy: Policy = field(default_factory=Policy)
+    partition: str | None = None
+    nodelist: tuple[str, ...] = ()
+    # The nodes of the policy's reservation, where Slurm could be asked.
+    reserved: tuple[str, ...] | None = None
+    each_node: bool = False
+    # False where the nodes are already ours: this machine, an allocation, SSH hosts.
+    queued: bool = True
+    gpus: int | None = None
+    on_cpu: bool = False
+    repeat: int = 1
+    auto_batch: bool = False
+    gpu_memory_mib: int | None = None
+    profile: bool = False
+    folder: Path = Path()
+    data_dir: Path = Path()

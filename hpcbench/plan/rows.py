@@ -1,0 +1,204 @@
+"""Fits each benchmark to each class of node: a row, and what one of its tasks asks for."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hpcbench.inputs.units import format_duration
+from hpcbench.measure.settings import TINY
+from hpcbench.plan.nodes import NodeClass, Pool
+from hpcbench.plan.request import Request
+from hpcbench.records.manifest import Row
+from hpcbench.suite.entry import Benchmark
+from hpcbench.workloads.definition import Needs, Place
+
+DEFAULT_DEADLINE_S = 600.0
+TINY_DEADLINE_S = 300.0
+# Imports from a cold shared file system, building the model, and autotuning.
+START_UP_S = 300.0
+TINY_PROCESS_MIB = 1536
+# For the supervisor and torchrun.
+NODE_OVERHEAD_MIB = 1024
+
+
+@dataclass(frozen=True)
+class Fit:
+    row: Row
+    node_class: NodeClass
+    cpus: int
+    memory_mib: int | None
+    needs: Needs
+    has_data: bool
+
+
+def time_limit_s(pool: Pool, request: Request) -> float | None:
+    limits = (pool.limits.max_time_s, request.policy.max_time) if request.queued else ()
+    return min((limit for limit in limits if limit), default=None)
+
+
+def fit_benchmark(benchmark: Benchmark, pool: Pool, request: Request) -> Iterator[Fit]:
+    classes = _classes_for(benchmark, pool, request)
+    for node_class in classes:
+        counts = dict.fromkeys(len(node_class.hosts) if n == "all" else n for n in benchmark.node_counts)
+        suffix = f"@{node_class.name}" if len(classes) > 1 else ""
+        for nodes in counts:
+            name = benchmark.name + (f"-{nodes}n" if len(benchmark.node_counts) > 1 else "") + suffix
+            twin = benchmark.entry.twin and benchmark.entry.twin + suffix
+            yield _fit(benchmark, name, twin, nodes, node_class, pool, request)
+
+
+def _place(benchmark: Benchmark, request: Request, nodes: int = 1, gpus: int = 0) -> Place:
+    return Place(benchmark.name, request.data_dir, request.folder, nodes, gpus, benchmark.tiny)
+
+
+def _classes_for(benchmark: Benchmark, pool: Pool, request: Request) -> tuple[NodeClass, ...]:
+    use = benchmark.definition.needs(benchmark.options, _place(benchmark, request)).gpu
+    with_gpus = tuple(node_class for node_class in pool.classes if node_class.gpus)
+    some_without = 0 < len(with_gpus) < len(pool.classes)
+    # On CPUs, pairs can span the classes, and need to: a node is singled out only among three or more.
+    if use == "none" or (benchmark.entry.pairs and request.on_cpu and some_without):
+        return (pool.everything,)
+    if use == "required" and with_gpus and not (request.each_node and (request.on_cpu or benchmark.tiny)):
+        return with_gpus
+    return pool.classes
+
+
+def _fit(
+    benchmark: Benchmark, name: str, twin: str | None, nodes: int, on: NodeClass, pool: Pool, request: Request
+) -> Fit:
+    entry, definition = benchmark.entry, benchmark.definition
+    place = _place(benchmark, request, nodes, on.gpus)
+    needs = definition.needs(benchmark.options, place)
+    slots = 1 if definition.external and benchmark.plan != "per_gpu" else max(on.gpus, 1)
+    device = "gpu" if on.gpus and not request.on_cpu else "cpu"
+    # Another program's size is not ours to shrink.
+    shrunk = benchmark.tiny and not definition.external
+    cpus, memory_mib = _wanted(benchmark, needs, max(on.gpus, 1), on)
+    flags = {
+        "tiny": benchmark.tiny,
+        "cpu": device == "cpu" and (needs.gpu == "required" or on.gpus > 0),
+        "few_cpus": not definition.external and bool(on.cpus and cpus > on.cpus),
+    }
+    options = benchmark.options.model_dump(mode="json")
+    row = Row(
+        name=name,
+        benchmark=benchmark.name,
+        workload=entry.workload,
+        plan=benchmark.plan,
+        unit=benchmark.unit,
+        summary=entry.description or definition.summary,
+        group=entry.group,
+        tags=entry.tags,
+        weight=entry.weight,
+        parameters=benchmark.parameters,
+        options=options,
+        identity={
+            "workload": entry.workload,
+            "version": definition.version,
+            "options": _without(options, definition.incidental),
+            "tiny": benchmark.tiny,
+            "device": device,
+        }
+        | ({"gpus": on.gpus} if slots < on.gpus else {}),
+        flags=tuple(flag for flag, applies in flags.items() if applies),
+        node_class=on.name,
+        device=device,
+        nodes=nodes,
+        gpus_per_node=on.gpus,
+        slots=slots,
+        pairs=entry.pairs,
+        external=definition.external,
+        twin=twin,
+        measure=_measure(benchmark, shrunk),
+        env=entry.env,
+        max_duration_s=_deadline(benchmark, needs, shrunk),
+        auto_batch=request.auto_batch,
+        gpu_memory_mib=request.gpu_memory_mib,
+        profile=request.profile,
+    )
+    if reason := _obstacle(benchmark, row, needs, cpus, memory_mib, on, pool, request):
+        row = row.model_copy(update={"skipped": reason})
+    cpus, memory_mib = _asked(benchmark, cpus, memory_mib, on, pool, request)
+    return Fit(row, on, cpus, memory_mib, needs, definition.data(benchmark.options, place) is not None)
+
+
+def _without(options: dict[str, Any], paths: Sequence[str]) -> dict[str, Any]:
+    """Less the keys at these dotted paths."""
+    kept = {}
+    for key, value in options.items():
+        if key not in paths:
+            below = [path.partition(".")[2] for path in paths if path.startswith(f"{key}.")]
+            kept[key] = _without(value, below) if below and isinstance(value, dict) else value
+    return kept
+
+
+def _measure(benchmark: Benchmark, shrunk: bool) -> dict[str, object]:
+    return (TINY if shrunk else benchmark.entry.measuring).model_dump()
+
+
+def _deadline(benchmark: Benchmark, needs: Needs, shrunk: bool) -> float:
+    given = benchmark.entry.max_duration
+    if shrunk:
+        return min(given or TINY_DEADLINE_S, TINY_DEADLINE_S)
+    measuring = benchmark.entry.measuring.longest_seconds
+    return given or needs.seconds or max(DEFAULT_DEADLINE_S, 1.5 * measuring + START_UP_S)
+
+
+def _wanted(benchmark: Benchmark, needs: Needs, processes: int, on: NodeClass) -> tuple[int, int]:
+    """A node's CPUs and memory, as the suite or the workload states them."""
+    cpus, memory = needs.cpus * processes, needs.memory_mib * processes + NODE_OVERHEAD_MIB
+    if benchmark.tiny:
+        cpus, memory = processes, min(memory, TINY_PROCESS_MIB * processes + NODE_OVERHEAD_MIB)
+    if benchmark.definition.external:
+        # Only a guess, so it must not cause a skip.
+        memory = min(memory, on.memory_mib or memory)
+    resources = benchmark.entry.resources
+    return resources.cpus or cpus, resources.memory or memory
+
+
+def _asked(
+    benchmark: Benchmark, cpus: int, memory: int, on: NodeClass, pool: Pool, request: Request
+) -> tuple[int, int | None]:
+    """A node that is held whole is used whole: Slurm would confine the job to what it asks for."""
+    resources = benchmark.entry.resources
+    whole = not request.policy.shares_nodes and not benchmark.tiny
+    if whole and on.cpus and not resources.cpus:
+        cpus = on.cpus
+    if whole and on.memory_mib and not resources.memory:
+        memory = on.memory_mib
+    if on.memory_mib and (per_cpu := pool.limits.max_mem_per_cpu_mib):
+        cpus = max(cpus, -(-memory // per_cpu))
+    return min(cpus, on.cpus or cpus), memory if on.memory_mib else None
+
+
+def _obstacle(
+    benchmark: Benchmark,
+    row: Row,
+    needs: Needs,
+    cpus: int,
+    memory: int,
+    on: NodeClass,
+    pool: Pool,
+    request: Request,
+) -> str | None:
+    limits, time_limit = pool.limits, time_limit_s(pool, request)
+    if needs.gpu == "required" and not (on.gpus or benchmark.tiny or request.on_cpu):
+        return "needs a GPU; --tiny or --device cpu runs it on a CPU"
+    if request.gpus and 0 < on.gpus < request.gpus:
+        return f"--gpus {request.gpus}, but these nodes have {on.gpus}"
+    if row.nodes > len(on.hosts):
+        return f"needs {row.nodes} nodes, and {len(on.hosts)} can be used"
+    if limits.max_nodes is not None and row.nodes > limits.max_nodes:
+        return f"needs {row.nodes} nodes, and the partition allows {limits.max_nodes} a job"
+    if limits.min_nodes and row.nodes < limits.min_nodes:
+        return f"the partition demands at least {limits.min_nodes} nodes a job"
+    if row.ranks < needs.min_ranks:
+        return f"needs {needs.min_ranks} ranks, and would have {row.ranks}"
+    if benchmark.entry.resources.cpus and on.cpus and cpus > on.cpus:
+        return f"needs {cpus} CPUs a node, and {on.cpus} can be had"
+    if on.memory_mib and memory > on.memory_mib:
+        return f"needs {memory} MiB of memory a node, and {on.memory_mib} can be had"
+    if time_limit and row.max_duration_s > time_limit:
+        deadline, limit = format_duration(row.max_duration_s), format_duration(time_limit)
+        return f"its max_duration of {deadline} is over the time limit of {limit}"
+    return None

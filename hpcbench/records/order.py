@@ -1,0 +1,43 @@
+"""All that one job's supervisors need to know, so that none of them reads the whole manifest."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from hpcbench import __version__
+from hpcbench.records.manifest import FORMAT_VERSION, Row, Stored, Task
+
+
+class Order(Stored):
+    format: int = FORMAT_VERSION
+    hpcbench: str = __version__
+    # Run the tasks; generate the rows' data; or describe the node.
+    kind: Literal["benchmark", "prepare", "describe"] = "benchmark"
+    run: Path
+    folder: Path
+    data_dir: Path
+    rows: tuple[Row, ...] = ()
+    tasks: tuple[Task, ...] = ()
+    # By task.
+    attempts: dict[int, int] = Field(default_factory=dict)
+    shared_node: bool = False
+    # Where a node's peers reach it, when not by its name.
+    addresses: dict[str, str] = Field(default_factory=dict)
+    master_addr: str | None = None
+    master_port: int = 0
+    rendezvous_timeout: float = 120.0
+    # For `describe`: also ask torch, which is slow.
+    with_torch: bool = False
+
+
+class Seat(Stored):
+    """One supervisor's place in its job."""
+
+    node: str
+    rank: int = 0
+    hosts: tuple[str, ...]
+    job_id: str
+    restart: int = 0
+    # Allotted, where Slurm says.
+    cpus: int | None = None

@@ -1,0 +1,1 @@
+"""YAML layers to frozen benchmarks, and selection among them."""

@@ -1,0 +1,97 @@
+"""One benchmark of a suite."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
+from hpcbench.inputs.strict import Count, Duration, Environment, Memory, Strict, Words
+from hpcbench.measure.settings import Measure
+from hpcbench.workloads.definition import Definition, Options, Plan
+
+
+class Resources(Strict):
+    """For each node, in place of what the workload declares."""
+
+    cpus: Count | None = None
+    memory: Memory | None = None
+
+
+class VoirOptions(Strict):
+    stop: Count | None = None
+    interval: Duration | None = None
+    skip: Annotated[int, Field(ge=0)] | None = None
+
+
+class Voir(Strict):
+    options: VoirOptions = VoirOptions()
+
+
+class Entry(Strict):
+    workload: str
+    plan: Plan | None = None
+    enabled: bool = True
+    inherits: str | None = None
+    description: str | None = None
+    group: str = ""
+    tags: Words = ()
+    weight: Annotated[float, Field(ge=0)] = 0.0
+    num_machines: tuple[int | Literal["all"], ...] | None = None
+    pairs: bool = False
+    twin: str | None = None
+    tiny: bool = False
+    max_duration: Annotated[Duration, Field(le=365 * 86400)] | None = None
+    env: Environment = Field(default_factory=dict)
+    resources: Resources = Resources()
+    measure: Measure = Measure()
+    voir: Voir = Voir()
+    options: dict[str, Any] = Field(default_factory=dict)
+
+    @field_validator("num_machines", mode="before")
+    @classmethod
+    def _node_counts(cls, value: Any) -> Any:
+        if value is None:
+            return None
+        counts = [str(count).strip().lower() for count in (value if isinstance(value, list) else [value])]
+        if not counts or not all(
+            count == "all" or (count.isdecimal() and int(count) > 0) for count in counts
+        ):
+            raise ValueError(f"{value!r} is not a number of nodes, a list of them, or `all`")
+        return list(dict.fromkeys(count if count == "all" else int(count) for count in counts))
+
+    @property
+    def measuring(self) -> Measure:
+        """`measure`, with milabench's fixed number of observations, which last a second unless it says."""
+        voir = self.voir.options
+        window = voir.interval or (
+            1.0 if voir.stop and "window" not in self.measure.model_fields_set else None
+        )
+        given = {"observations": voir.stop, "window": window, "warmup": voir.skip}
+        return self.measure.model_copy(
+            update={key: value for key, value in given.items() if value is not None}
+        )
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    name: str
+    entry: Entry
+    definition: Definition[Any]
+    plan: Plan
+    # Already shrunk when `tiny`.
+    options: Options
+    tiny: bool
+
+    @property
+    def unit(self) -> str:
+        return self.definition.unit_of(self.options)
+
+    @property
+    def parameters(self) -> int | None:
+        return self.definition.parameters(self.options)
+
+    @property
+    def node_counts(self) -> tuple[int | Literal["all"], ...]:
+        if self.plan != "multinode":
+            return (1,)
+        return (2,) if self.entry.pairs else self.entry.num_machines or (2,)

@@ -1,0 +1,115 @@
+"""Merges includes, the suite, --overrides and --set, and remembers where each value came from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hpcbench.errors import UserError, did_you_mean
+from hpcbench.files import packaged
+from hpcbench.inputs import yaml_text
+from hpcbench.inputs.strict import Location
+from hpcbench.inputs.yaml_text import DELETE
+
+MAX_FILES = 64
+MAX_FILE_BYTES = 2**20
+
+
+@dataclass
+class Layers:
+    entries: dict[str, Any] = field(default_factory=dict)
+    stack: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
+    files_read: int = 0
+
+    def add_file(self, path: Path, chain: tuple[Path, ...] = ()) -> None:
+        if path.resolve() in chain:
+            raise UserError(f"{path}: includes form a cycle: {' -> '.join(p.name for p in (*chain, path))}.")
+        self.files_read += 1
+        if self.files_read > MAX_FILES:
+            raise UserError(f"{path}: past the limit of {MAX_FILES} included files.")
+        document = yaml_text.read_mapping(path, MAX_FILE_BYTES)
+        includes = document.pop("include", None) or []
+        for include in includes if isinstance(includes, list) else [includes]:
+            if not isinstance(include, str):
+                raise UserError(f"{path}: include should list built-in suites or files.")
+            self.add_file(find_suite(include, beside=path), (*chain, path.resolve()))
+        self._add(path.name if path.parent == packaged("suites") else str(path), document)
+
+    def add_setting(self, setting: str) -> None:
+        key, equals, text = setting.partition("=")
+        key = key.strip()
+        # A benchmark's name may hold dots.
+        name = max(
+            (name for name in self.entries if key.startswith(f"{name}.")), key=len, default=key.split(".")[0]
+        )
+        keys = [name, *key[len(name) :].split(".")[1:]]
+        if not equals or not all(keys) or len(keys) > yaml_text.MAX_DEPTH:
+            raise UserError(f'--set "{setting[:80]}" should look like resnet50.options.batch_size=32.')
+        structured = text.startswith(("[", "{", '"', "'")) or text in ("null", "!delete")
+        value = yaml_text.parse(text, f"--set {key}") if structured else text
+        for part in reversed(keys):
+            value = {part: value}
+        self._add("--set", value)
+
+    def source_of(self, location: Location) -> str | None:
+        """The last layer that gave this key."""
+        return next((source for source, layer in reversed(self.stack) if _holds(layer, location)), None)
+
+    def _add(self, source: str, layer: dict[str, Any]) -> None:
+        self.stack.append((source, layer))
+        self.entries = merge(self.entries, layer)
+
+
+def merge(under: Any, over: Any) -> Any:
+    """Mappings merge, and lists are replaced unless given as {append: [...]}.
+
+    `!delete` and `append` are kept until they meet something, since that may be an inherited value.
+    """
+    if _is_append(over) and isinstance(under, list):
+        return under + over["append"]
+    if _is_append(over) and _is_append(under):
+        return {"append": under["append"] + over["append"]}
+    if isinstance(under, dict) and isinstance(over, dict):
+        return under | {key: merge(under.get(key), value) for key, value in over.items()}
+    # A heading whose lines are all commented out changes nothing.
+    return under if over is None and isinstance(under, dict) else over
+
+
+def settle(value: Any) -> Any:
+    """Carries out what `merge` kept."""
+    if _is_append(value):
+        return value["append"]
+    if isinstance(value, dict):
+        return {key: settle(item) for key, item in value.items() if item != DELETE}
+    return value
+
+
+def find_suite(name: str, beside: Path | None = None) -> Path:
+    """A built-in suite by its bare name, or else a file."""
+    builtin = {path.stem: path for path in packaged("suites").glob("*.yaml")}
+    if name in builtin:
+        return builtin[name]
+    path = (beside.parent if beside else Path()) / Path(name).expanduser()
+    if path.exists():
+        return path
+    # milabench's users write `include: [standard.yaml]`.
+    if name.removesuffix(".yaml") in builtin:
+        return builtin[name.removesuffix(".yaml")]
+    where = f"{beside}: include" if beside else "--config"
+    raise UserError(
+        f'{where}: "{name}" is neither a file nor a built-in suite. {did_you_mean(name, builtin)}'
+    )
+
+
+def _is_append(value: Any) -> bool:
+    return isinstance(value, dict) and list(value) == ["append"] and isinstance(value["append"], list)
+
+
+def _holds(value: Any, location: Sequence[int | str]) -> bool:
+    for key in location:
+        if not isinstance(value, dict):
+            return value is not None
+        if key not in value:
+            return False
+        value = value[key]
+    return True

@@ -1,0 +1,117 @@
+"""From the command line's suite flags to checked benchmarks, with all the mistakes at once."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hpcbench.errors import UserError, did_you_mean
+from hpcbench.inputs.strict import Location, validate
+from hpcbench.suite.entry import Benchmark, Entry
+from hpcbench.suite.inheritance import Resolved
+from hpcbench.suite.layers import Layers, find_suite
+from hpcbench.suite.selection import choose
+from hpcbench.workloads import registry
+from hpcbench.workloads.definition import Definition, Plan
+
+
+def load_suite(
+    config: str = "standard",
+    *,
+    overrides: Sequence[Path] = (),
+    settings: Sequence[str] = (),
+    select: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    tiny: bool = False,
+) -> list[Benchmark]:
+    layers = Layers()
+    for path in (find_suite(config), *overrides):
+        layers.add_file(path)
+    for setting in settings:
+        layers.add_setting(setting)
+    resolved = Resolved(layers)
+    labels = {name: _labels(name, entry) for name, entry in resolved.settings.items()}
+    chosen, unmatched = choose(labels, select, exclude)
+    problems, benchmarks = list(resolved.problems), []
+    for name in resolved.settings:
+        try:
+            benchmark = _check(name, resolved, tiny, chosen=name in chosen)
+            benchmarks += [benchmark] if benchmark and name in chosen else []
+        except UserError as error:
+            problems += error.problems
+    if problems or unmatched:
+        raise UserError(*list(dict.fromkeys(problems + unmatched))[:100])
+    if not benchmarks:
+        why = f"{', '.join(chosen[:10])}: enabled is false" if chosen else "see `hpcbench list`"
+        raise UserError(f"no benchmark of {config} is left to run ({why}).")
+    return benchmarks
+
+
+def _labels(name: str, settings: dict[str, Any]) -> list[str]:
+    tags = settings.get("tags", [])
+    return [name, str(settings.get("group", "")), *map(str, tags if isinstance(tags, list) else [tags])]
+
+
+def _check(name: str, resolved: Resolved, tiny: bool, chosen: bool) -> Benchmark | None:
+    """None when it is disabled."""
+    settings = resolved.settings[name]
+
+    def place(location: Location) -> str:
+        return resolved.place((name, *location))
+
+    if "workload" not in settings:
+        others = (other for other, entry in resolved.settings.items() if "workload" in entry)
+        raise UserError(
+            f"{place(())} is not in the suite, and names no workload. {did_you_mean(name, others)}"
+        )
+    problems: list[str] = []
+    entry = None
+    try:
+        entry = validate(Entry, settings, place, "a setting of a benchmark")
+    except UserError as error:
+        problems += error.problems
+    if entry and not entry.enabled:
+        return None
+    try:
+        definition = registry.find(str(settings["workload"]), Path.cwd())
+    except UserError as error:
+        raise UserError(*problems, f"{place(('workload',))}: {error}") from None
+    given = settings.get("options", {})
+    if not chosen and isinstance(given, dict):
+        # `--set '*.options.batch_size=8' --select resnet50` is no mistake, though a matmul has no batch.
+        shared = {key for key in given if resolved.owner((name, "options", key)) in ("*", "_defaults")}
+        given = {k: v for k, v in given.items() if k not in shared or k in definition.options.model_fields}
+    try:
+        what = f"an option of {settings['workload']}"
+        options = validate(definition.options, given, lambda location: place(("options", *location)), what)
+    except UserError as error:
+        raise UserError(*problems, *error.problems) from None
+    if entry is None:
+        raise UserError(*problems)
+    plan = entry.plan or ("multinode" if entry.num_machines or entry.pairs else definition.plans[0])
+    if mistakes := [
+        f"{place((key,))}: {text}" for key, text in _conflicts(entry, plan, definition, resolved, name)
+    ]:
+        raise UserError(*mistakes)
+    tiny = tiny or entry.tiny
+    return Benchmark(name, entry, definition, plan, definition.tiny(options) if tiny else options, tiny)
+
+
+def _conflicts(
+    entry: Entry, plan: Plan, definition: Definition[Any], resolved: Resolved, name: str
+) -> list[tuple[str, str]]:
+    conflicts = []
+    if plan not in definition.plans:
+        conflicts.append(("plan", f"{entry.workload} runs as {' or '.join(definition.plans)}, not {plan}."))
+    # A count meant for all benchmarks applies to the multinode ones.
+    meant_for_all = resolved.owner((name, "num_machines")) in ("*", "_defaults")
+    if plan != "multinode" and entry.num_machines not in (None, (1,)) and not meant_for_all:
+        conflicts.append(("num_machines", f"{name} is {plan}, which uses one node. Set `plan: multinode`."))
+    if entry.pairs and (
+        plan != "multinode" or (entry.num_machines not in (None, (2,)) and not meant_for_all)
+    ):
+        conflicts.append(("pairs", "a pair test is multinode, on two nodes."))
+    if entry.twin and entry.twin not in resolved.settings:
+        conflicts.append(
+            ("twin", f'there is no "{entry.twin}". {did_you_mean(entry.twin, resolved.settings)}')
+        )
+    return conflicts
