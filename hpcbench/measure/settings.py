@@ -14,15 +14,19 @@ class Measure(Strict):
     duration: Duration = 60.0
     # A fixed number of counted windows, in place of the stopping rule.
     observations: Count | None = None
-    # Windows to leave out before a fixed number of observations.
+    # Windows to leave out before a fixed number of observations. By default, half as many as those.
     warmup: Annotated[int, Field(ge=0)] | None = None
+
+    @property
+    def warmup_windows(self) -> int:
+        return (self.observations or 0) // 2 if self.warmup is None else self.warmup
 
     @property
     def longest_seconds(self) -> float:
         """How long measuring takes at most, where a step is no longer than a window."""
         if self.observations is None:
             return self.duration
-        return (self.observations + (self.warmup or 0)) * self.window
+        return (self.observations + self.warmup_windows) * self.window
 
 
 TINY = Measure(window=0.02, observations=5, warmup=1)

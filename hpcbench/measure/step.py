@@ -1,8 +1,19 @@
-"""What a workload hands to the timing loop."""
+"""What a workload hands to the timing loop, and what it gets back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+from hpcbench.records.events import Result
+
+
+@dataclass(frozen=True)
+class Timing:
+    result: Result
+    # The counted windows: the slowest rank's seconds, and this rank's own.
+    seconds: list[float]
+    own_seconds: list[float]
+    steps_per_window: int
 
 
 @dataclass(frozen=True)
@@ -11,3 +22,10 @@ class Step:
     run: Callable[[], Any]
     # The work that one call does on this rank, in the benchmark's unit times seconds.
     items: float
+    # The floating-point operations of one call. When None, they are counted in one more step.
+    flops: float | None = None
+    # Called off the clock with each window's seconds. It raises BenchmarkFailed at a wrong answer,
+    # and may return metrics, which are averaged over the counted windows.
+    after_window: Callable[[float], Mapping[str, float] | None] = lambda seconds: None
+    # Called once measuring is over, to add metrics, flags or curves to the result.
+    conclude: Callable[[Timing], Result] = lambda timing: timing.result

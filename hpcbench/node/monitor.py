@@ -1,0 +1,124 @@
+"""Watches the workers' GPUs and processes from the supervisor, away from the timed path."""
+
+import math
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Self
+
+from hpcbench.node.telemetry import amd, nvidia
+from hpcbench.node.telemetry.gpu import read
+from hpcbench.node.telemetry.host import HostSample, sample_host
+from hpcbench.records.events import Monitor, Result
+from hpcbench.records.readings import DEVICE_FACTS
+
+_GPU_METRICS: dict[str, Callable[[list[float]], float]] = {
+    "utilization_pct": fmean,
+    "power_w": fmean,
+    "sm_clock_mhz": fmean,
+    "memory_clock_mhz": fmean,
+    "temperature_c": max,
+    "peak_memory_mib": max,
+    # What was there throughout: a process of ours that has just started is not yet known as ours.
+    "foreign_gpu_processes": min,
+}
+# A healthy GPU under load runs at its power cap, and the other two are settings.
+_HARMLESS_REASONS = {"power_cap", "clock_setting", "sync_boost"}
+# An idle link steps down to save power.
+_FACTS_UNDER_LOAD = ("pcie_width", "pcie_generation")
+# The kernel counts CPU time in hundredths of a second.
+_SHORTEST_CPU_SPAN = 0.2
+
+
+class Monitors:
+    """Each GPU has its own daemon thread, and nothing waits for it: a sick GPU can hang its library."""
+
+    def __init__(self, interval: float = 0.5, root: Path = Path("/")) -> None:
+        self._interval = interval
+        self._root = root
+        self._stop = threading.Event()
+        self._pids: dict[int, int] = {}
+        self._ours: set[int] = set()
+        self._host: list[HostSample] = []
+        self._gpu: dict[int, list[dict[str, Any]]] = {}
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._follow_host, name="monitor-host", daemon=True).start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stop.set()
+
+    def watch(self, slot: int, pid: int, uuid: str | None) -> None:
+        self._pids = self._pids | {slot: pid}
+        if uuid and slot not in self._gpu:
+            samples = self._gpu[slot] = []
+            threading.Thread(target=self._follow_gpu, args=(uuid, samples), daemon=True).start()
+
+    def summary(self, slot: int, result: Result | None, share: float = 1.0) -> Monitor:
+        """Over the counted part of the result, or over everything. `share` is this slot's part of `perf`."""
+        began, ended = (result and result.began) or 0.0, (result and result.ended) or math.inf
+        samples = list(self._gpu.get(slot, ()))
+        counted = _columns([sample for sample in samples if began <= sample["time"] <= ended])
+        metrics = {name: float(how(counted[name])) for name, how in _GPU_METRICS.items() if name in counted}
+        if result and "peak_memory_mib" in result.metrics:
+            # The worker's own figure leaves out what other processes hold.
+            metrics.pop("peak_memory_mib", None)
+        if result and result.perf * share > 0 and "power_w" in metrics:
+            metrics["energy_per_item_j"] = metrics["power_w"] / (result.perf * share)
+        facts = _gpu_facts(_columns(samples), counted)
+        reasons = {reason for seen in counted.get("throttle_reasons", ()) for reason in seen}
+        if "throttle_reasons" in counted:
+            facts["throttle_reasons"] = ",".join(sorted(reasons))
+        return Monitor(
+            metrics=metrics | _host_metrics(list(self._host), slot, began, ended),
+            facts=facts,
+            flags=["throttled"] if reasons - _HARMLESS_REASONS else [],
+        )
+
+    def _follow_host(self) -> None:
+        while not self._stop.is_set():
+            sample, self._ours = sample_host(self._pids)
+            self._host.append(sample)
+            self._stop.wait(self._interval)
+
+    def _follow_gpu(self, uuid: str, samples: list[dict[str, Any]]) -> None:
+        sensors = nvidia.sensors(uuid, self._root) or amd.sensors(uuid, self._root)
+        while sensors and not self._stop.is_set():
+            sample = {"time": time.time()} | read(sensors)
+            pids = set(sample.pop("pids", ()))
+            # When none is ours, the driver's process ids are from outside our container.
+            if pids & self._ours:
+                sample["foreign_gpu_processes"] = len(pids - self._ours)
+            samples.append(sample)
+            self._stop.wait(self._interval)
+
+
+def _columns(samples: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    columns = defaultdict(list)
+    for sample in samples:
+        for name, value in sample.items():
+            columns[name].append(value)
+    return dict(columns)
+
+
+def _gpu_facts(ever: dict[str, list[Any]], counted: dict[str, list[Any]]) -> dict[str, Any]:
+    steady = set(DEVICE_FACTS) - {*_FACTS_UNDER_LOAD, "throttle_reasons"}
+    facts = {name: values[-1] for name, values in ever.items() if name in steady}
+    return facts | {name: max(counted[name]) for name in _FACTS_UNDER_LOAD if name in counted}
+
+
+def _host_metrics(samples: list[HostSample], slot: int, began: float, ended: float) -> dict[str, float]:
+    counted = [sample for sample in samples if slot in sample.slots and began <= sample.time <= ended]
+    if not counted:
+        return {}
+    metrics = {"host_memory_mib": max(sample.slots[slot].memory_mib for sample in counted)}
+    first, last = counted[0], counted[-1]
+    if (span := last.time - first.time) >= _SHORTEST_CPU_SPAN:
+        own = last.slots[slot].cpu_seconds - first.slots[slot].cpu_seconds
+        foreign = last.foreign_cpu_seconds - first.foreign_cpu_seconds
+        metrics |= {"host_cpu_pct": 100 * max(own, 0) / span, "foreign_cpu_pct": 100 * max(foreign, 0) / span}
+    return metrics

@@ -1,0 +1,1 @@
+"""Reading GPUs and processes without torch. What cannot be read is left out."""

@@ -1,0 +1,135 @@
+"""Builds a workload's step, measures it, and reports."""
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from hpcbench import console
+from hpcbench.errors import BenchmarkFailed
+from hpcbench.measure.device import Device, Gpu, Position
+from hpcbench.measure.flops import count_flops
+from hpcbench.measure.loop import measure
+from hpcbench.measure.peaks import peak_share
+from hpcbench.measure.settings import Measure
+from hpcbench.measure.step import Step, Timing
+from hpcbench.records.assignment import Assignment, Channel
+from hpcbench.records.events import Hello, Result, Windows
+from hpcbench.worker import sizing
+from hpcbench.worker.group import process_group
+from hpcbench.worker.tracing import save_trace
+from hpcbench.workloads.definition import Definition, Options, Place, resolve
+
+_VISIBILITY = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+_SEND_EVERY_SECONDS = 1.0
+
+
+def run(definition: Definition[Any], options: Options, assignment: Assignment, channel: Channel) -> None:
+    row = assignment.row
+    device = _open_device(assignment)
+    channel.send(Hello(pid=os.getpid(), facts=device.facts()))
+    if device.limit_memory(row.gpu_memory_mib):
+        device.flags.add("memory_capped")
+    elif row.gpu_memory_mib:
+        console.warn(f"--gpu-memory has no effect on {device.name}.")
+    build = _builder(definition, assignment, device)
+    with sizing.out_of_memory_explained(options, row):
+        fitting = sizing.fit_here(build, options, device, row.gpu_memory_mib) if row.auto_batch else options
+        with process_group(device, assignment) as network_facts:
+            fitting = sizing.agreed(fitting, device)
+            step = build(fitting)
+            result = _measure(step, device, assignment, channel)
+            if row.profile:
+                save_trace(step, device, assignment)
+            channel.send(sizing.recorded(replace(result, facts=network_facts()), options, fitting))
+
+
+def _open_device(assignment: Assignment) -> Device:
+    row, index = assignment.row, assignment.slot
+    position = Position(assignment.rank, assignment.world_size, row.nodes, row.slots)
+    if row.device == "cpu":
+        return Device("cpu", position)
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    if index < len(listed) and listed[index].startswith("MIG-"):
+        # A process can use only one MIG slice.
+        os.environ["CUDA_VISIBLE_DEVICES"], index = listed[index], 0
+    found = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if index < found:
+        return Gpu(index, position)
+    seen = "".join(f", {name}={os.environ[name]}" for name in _VISIBILITY if name in os.environ)
+    what = f"only {found} of {row.slots} were" if found else "none was"
+    raise BenchmarkFailed(
+        f"GPUs were allotted and {what} found on {assignment.node} (torch {torch.__version__}{seen}). "
+        "Check the driver and torch's build with `hpcbench doctor`, or pass --device cpu to rehearse."
+    )
+
+
+def _builder(definition: Definition[Any], assignment: Assignment, device: Device) -> Callable[[Any], Step]:
+    row = assignment.row
+    place = Place(
+        row.benchmark, assignment.data_dir, assignment.folder, row.nodes, row.gpus_per_node, row.tiny
+    )
+
+    def build(options: Options) -> Step:
+        data = definition.data(options, place)
+        if data and data.missing_bytes():
+            raise BenchmarkFailed(f"its data is not in {place.data_dir}. Run `hpcbench prepare` first.")
+        torch.manual_seed(0)
+        device.use("fp32")
+        step = resolve(definition.build or "")(options, device, *([data] if data else []))
+        if not isinstance(step, Step):
+            raise BenchmarkFailed(f"`build` must return an hpcbench.Step, not {type(step).__name__}.")
+        return step
+
+    return build
+
+
+def _measure(step: Step, device: Device, assignment: Assignment, channel: Channel) -> Result:
+    sender = _WindowSender(channel)
+    try:
+        timing = measure(step, device, Measure.model_validate(assignment.row.measure), sender.add)
+    finally:
+        sender.flush()
+    metrics = {"peak_memory_mib": device.peak_memory_mib()}
+    result = step.conclude(timing)
+    metrics |= _compute_metrics(step, device, timing)
+    return replace(result, metrics=metrics | result.metrics, flags=[*result.flags, *sorted(device.flags)])
+
+
+def _compute_metrics(step: Step, device: Device, timing: Timing) -> dict[str, float]:
+    """For this one device, in a distributed job too."""
+    flops = step.flops
+    if flops is None:
+        # Compiled kernels hide their operations. Where dynamo was never imported, there are none.
+        with torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext():
+            try:
+                flops = count_flops(step.run)
+            except RuntimeError as error:
+                console.warn(f"tflops is left out, since the step's operations cannot be counted: {error}")
+    if not flops:
+        return {}
+    tflops = flops * timing.steps_per_window * len(timing.seconds) / timing.result.seconds / 1e12
+    return {"tflops": tflops} | peak_share(device.name, device.precision, tflops)
+
+
+class _WindowSender:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._pending = Windows(items=[], seconds=[])
+        self._sent_at = time.monotonic()
+
+    def add(self, items: float, seconds: float) -> None:
+        self._pending.items.append(items)
+        self._pending.seconds.append(seconds)
+        if time.monotonic() - self._sent_at >= _SEND_EVERY_SECONDS:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._pending.items:
+            self._channel.send(self._pending)
+        self._pending, self._sent_at = Windows(items=[], seconds=[]), time.monotonic()

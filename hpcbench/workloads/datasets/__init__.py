@@ -1,0 +1,1 @@
+"""Files that workloads need before they run. These modules are free of torch."""

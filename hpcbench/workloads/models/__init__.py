@@ -1,0 +1,1 @@
+"""Architectures: those written here, and how those of libraries are built."""
