@@ -21,12 +21,18 @@ class Opened:
 
 def open_results(base: Base, name_or_path: str | None) -> Opened:
     """A run, whether or not it was collected, or else a results.nc file or an export."""
-    if name_or_path and not RunFolder(base.path / "runs" / name_or_path).manifest_file.is_file():
-        path = Path(name_or_path)
-        if path.is_file() or (path.suffix == ".nc" and not path.is_dir()):
-            return Opened(netcdf.read(path), None)
+    if name_or_path and is_file(base, name_or_path):
+        return Opened(netcdf.read(Path(name_or_path)), None)
     run = open_run(base, name_or_path)
     return Opened(current(run), words_for(base, run))
+
+
+def is_file(base: Base, name_or_path: str) -> bool:
+    """A run's name wins over a file's. A file that is missing is told by its ending."""
+    if RunFolder(base.path / "runs" / name_or_path).manifest_file.is_file():
+        return False
+    path = Path(name_or_path)
+    return not path.is_dir() and (path.exists() or path.suffix.lower() in (".nc", ".yaml", ".yml"))
 
 
 def base_words(base: Base) -> list[str]:

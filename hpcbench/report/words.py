@@ -30,6 +30,15 @@ def fixed(value: float, digits: int = 2, suffix: str = "") -> str:
     return (f"{value:.3g}" if digits == 2 and 0 < abs(value) < 1 else f"{value:.{digits}f}") + suffix
 
 
+def figure(value: float, digits: int = 4) -> str:
+    """To a few significant digits, with no exponent for the rates that benchmarks have."""
+    if not math.isfinite(value):
+        return MISSING
+    if not 1e-3 <= abs(value) < 1e12:
+        return f"{value:.{digits - 1}g}"
+    return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
 

@@ -51,7 +51,7 @@ def load(path_or_paths: PathLike | Iterable[PathLike], group: str | None = None)
     if not runs:
         raise UserError(f"there are no results in {', '.join(map(str, paths)) or 'an empty list of paths'}.")
     if group is None:
-        table = root_dataset(runs, _unique_names(runs)).set_coords(["cluster", "created", "unit"])
+        table = root_dataset(runs, unique_names(runs)).set_coords(["cluster", "created", "unit"])
         return table.set_xindex("cluster")
     if len(runs) > 1:
         raise UserError(f'group="{group}" needs one run, and there are {len(runs)}. Name one.')
@@ -80,7 +80,7 @@ def _runs_at(path: Path, wanted: Callable[[str], bool]) -> list[Results]:
     return runs
 
 
-def _unique_names(runs: list[Results]) -> list[str]:
+def unique_names(runs: list[Results]) -> list[str]:
     names = [run.info.name for run in runs]
     for longer in ("{0.cluster}/{0.name}", "{0.cluster}/{0.name}/{0.run_id}"):
         taken = Counter(names)

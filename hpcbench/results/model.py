@@ -1,6 +1,8 @@
 """One run's results in memory. A missing number is NaN, and missing text is empty."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import isnan, nan
 from typing import Any
 
@@ -67,6 +69,7 @@ class RowResult:
     work_fingerprint: str = ""
     # The GPU's model, or the CPU's.
     model: str = ""
+    on_gpu: bool = False
     node_class: str = ""
     node_count: int = 1
     slots: int = 1
@@ -141,9 +144,14 @@ class Results:
     # Changes whenever the records do.
     stamp: str = ""
 
+    @cached_property
+    def _arrays(self) -> dict[tuple[str, Hashable], np.ndarray]:
+        """xarray would convert an index to an array at each use."""
+        groups = self.groups.items()
+        return {(path, name): it.values for path, group in groups for name, it in group.variables.items()}
+
     def array(self, group: str, name: str) -> np.ndarray | None:
-        variable = self.groups[group].variables.get(name) if group in self.groups else None
-        return None if variable is None else variable.values
+        return self._arrays.get((group, name))
 
     def labels(self, group: str, name: str) -> list[Any]:
         array = self.array(group, name)

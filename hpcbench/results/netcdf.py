@@ -85,6 +85,13 @@ def _packed(texts: np.ndarray) -> np.ndarray:
     return np.array([encoded[text] for text in flat], f"S{width}").view("S1").reshape(*texts.shape, width)
 
 
+def is_netcdf(path: Path) -> bool:
+    if path.suffix == ".nc" or not path.is_file():
+        return path.suffix == ".nc"
+    with path.open("rb") as file:
+        return file.read(len(_SIGNATURE)) == _SIGNATURE
+
+
 def read(path: Path, wanted: Callable[[str], bool] = lambda group: group != "devices/steps") -> Results:
     try:
         if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:

@@ -53,6 +53,7 @@ def summarise(part: Part, metrics: dict[str, np.ndarray]) -> RowResult:
         fingerprint=row.fingerprint(part.resized),
         work_fingerprint=row.fingerprint(part.resized, with_ranks=False),
         model=part.model,
+        on_gpu=row.device == "gpu",
         node_class=row.node_class,
         node_count=row.nodes,
         slots=row.slots,

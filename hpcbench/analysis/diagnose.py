@@ -1,0 +1,109 @@
+"""The verdict on a run: what failed, and which GPUs and nodes are slow."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from hpcbench.analysis.figures import MIN_PEERS, figures_in, figures_of, rank_figures_of
+from hpcbench.analysis.findings import Failure, Suspect, Verdict
+from hpcbench.analysis.reference import against_rules, against_run
+from hpcbench.analysis.rules import Rules
+from hpcbench.analysis.suspects import accuse, cleared_by_partners, narrowed
+from hpcbench.cluster.hostlist import compress
+from hpcbench.records.outcomes import Outcome
+from hpcbench.results.model import ROW_FLAGS, Results
+
+_WORTH_A_NOTE = ("tiny", "cpu", "poor_scaling", "throttled", "cached", "cpu_bound", "shared_node", "split")
+
+
+def diagnose(
+    results: Results, reference: Results | Rules | None = None, *, allow_missing: bool = False
+) -> Verdict:
+    verdict = Verdict([*_unfinished_or_failed(results), *_starved(results)])
+    if not any(row.n for row in results.rows):
+        verdict.failures.append(Failure(kind="nothing_measured", message="no benchmark could run"))
+    if allow_missing and results.left_out:
+        verdict.notes.append(f"Not tested, and allowed to be missing: {compress(results.left_out)}.")
+    elif results.left_out:
+        verdict.failures += [
+            Failure(kind="left_out", node=n, message=why) for n, why in results.left_out.items()
+        ]
+    _against_peers(results, verdict)
+    if isinstance(reference, Rules):
+        against_rules(results, reference, verdict)
+    elif reference:
+        against_run(results, reference, verdict)
+    _settle_suspects(results, verdict)
+    verdict.notes += _notes(results, verdict)
+    return verdict
+
+
+def _unfinished_or_failed(results: Results) -> Iterator[Failure]:
+    for problem in results.problems:
+        if problem.outcome != Outcome.SKIPPED:
+            yield Failure(
+                kind=problem.outcome,
+                benchmark=problem.row,
+                node=problem.host or None,
+                devices=tuple(int(device) for device in problem.devices.split(",") if device.isdecimal()),
+                count=problem.count,
+                message=problem.message,
+            )
+
+
+def _starved(results: Results) -> Iterator[Failure]:
+    """Each node is held to the floor, so that a mean cannot hide one."""
+    for position, row in enumerate(results.rows):
+        # As float32, like the figures, so that one exactly at the floor passes.
+        floor = float(np.float32(row.metrics.get("au_floor_pct", np.nan)))
+        figures = figures_in(results, position, "devices", "au_pct")
+        if figures and len(under := np.flatnonzero(figures.values < floor)):
+            by_node = {figures.place(which)[0]: figures.values[which] for which in under.tolist()}
+            for node, au in by_node.items() if row.node_count == 1 else [(None, min(by_node.values()))]:
+                message = f"accelerator utilisation is {au:.1f}%, under its floor of {floor:.4g}%"
+                yield Failure(kind="under_au_floor", benchmark=row.name, node=node, message=message)
+
+
+def _against_peers(results: Results, verdict: Verdict) -> None:
+    for position, row in enumerate(results.rows):
+        for figures in (figures_of(results, position), rank_figures_of(results, position)):
+            # In a lone pair, a slow rank cannot be told from its partner.
+            if (
+                figures
+                and len(figures.values) >= MIN_PEERS
+                and (not row.pairs or len(set(figures.nodes)) > 2)
+            ):
+                verdict.judged.add(row.name)
+                guilty = figures.values < figures.norm.limit
+                verdict.suspects += accuse(figures, guilty, figures.norm.median, "peers", figures)
+
+
+def _settle_suspects(results: Results, verdict: Verdict) -> None:
+    by_row: dict[str, list[Suspect]] = defaultdict(list)
+    for suspect in verdict.suspects:
+        by_row[suspect.benchmark].append(suspect)
+    verdict.suspects = []
+    for row in results.rows:
+        suspects = narrowed(by_row[row.name])
+        if row.pairs and suspects:
+            suspects, unknown = cleared_by_partners(results, row.name, suspects)
+            if unknown:
+                verdict.notes.append(f"{row.name} measured {compress(unknown)} only beside a slow partner.")
+        verdict.suspects += suspects
+
+
+def _notes(results: Results, verdict: Verdict) -> Iterator[str]:
+    rows = results.rows
+    if unjudged := [row.name for row in rows if row.measured and row.name not in verdict.judged]:
+        reason = f"fewer than {MIN_PEERS} like GPUs or nodes, and no reference"
+        yield f"Speed not judged ({reason}): {_some(unjudged)}."
+    if skipped := [row.name for row in rows if row.skipped or Outcome.SKIPPED in row.outcomes]:
+        yield f"Skipped, wholly or on some nodes: {_some(skipped)}."
+    for flag in _WORTH_A_NOTE:
+        if flagged := [row.name for row in rows if row.measured and flag in row.flags]:
+            yield f"{flag} ({_some(flagged)}): {ROW_FLAGS[flag]}"
+
+
+def _some(names: list[str], most: int = 8) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

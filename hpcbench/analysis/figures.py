@@ -1,0 +1,89 @@
+"""The figures that can be judged against each other: one for each GPU, or for each node, of a row."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hpcbench.results.model import Results, RowResult
+
+Z_LIMIT = 3.5
+TOLERANCE = 0.05
+MIN_PEERS = 4
+# A device's position, where a figure is a whole node's.
+WHOLE_NODE = -1
+
+
+@dataclass(frozen=True)
+class Norm:
+    median: float
+    # The median absolute deviation, but at least 0.1% of the median.
+    mad: float
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Norm":
+        median = float(np.median(values))
+        return cls(median, max(float(np.median(np.abs(values - median))), 0.001 * abs(median)))
+
+    @property
+    def scatter(self) -> float:
+        """The distance from the median at which z reaches its limit."""
+        return Z_LIMIT * self.mad / 0.6745
+
+    @property
+    def limit(self) -> float:
+        """Below it, a figure is both an outlier and materially slow. Either alone accuses healthy GPUs."""
+        return self.median - max(self.scatter, TOLERANCE * self.median)
+
+
+@dataclass(frozen=True)
+class Figures:
+    results: Results
+    position: int
+    variable: str
+    # Positions along the dimensions `node` and `device`.
+    nodes: np.ndarray
+    devices: np.ndarray
+    values: np.ndarray
+
+    @property
+    def row(self) -> RowResult:
+        return self.results.rows[self.position]
+
+    @property
+    def of_nodes(self) -> bool:
+        return bool(self.devices[0] == WHOLE_NODE)
+
+    @cached_property
+    def norm(self) -> Norm:
+        return Norm.of(self.values)
+
+    def place(self, which: int) -> tuple[str, int | None]:
+        hosts, numbers = self.results.array("hosts", "node"), self.results.array("devices", "device")
+        assert hosts is not None
+        device = None if self.of_nodes or numbers is None else int(numbers[self.devices[which]])
+        return str(hosts[self.nodes[which]]), device
+
+
+def figures_in(results: Results, position: int, group: str, variable: str) -> Figures | None:
+    array = results.array(group, variable)
+    if array is None or array.dtype == object or array.ndim < 2:
+        return None
+    places = np.nonzero(np.isfinite(array[position]))
+    if not len(places[0]):
+        return None
+    devices = places[1] if group == "devices" else np.full(len(places[0]), WHOLE_NODE)
+    return Figures(results, position, variable, places[0], devices, array[position][places].astype(float))
+
+
+def figures_of(results: Results, position: int) -> Figures | None:
+    """A job across many nodes has none, since its rate is no one node's."""
+    return figures_in(
+        results, position, "devices" if results.rows[position].plan == "per_gpu" else "hosts", "perf"
+    )
+
+
+def rank_figures_of(results: Results, position: int) -> Figures | None:
+    row = results.rows[position]
+    separable = row.slots > 1 and (row.pairs or row.plan == "per_node")
+    return figures_in(results, position, "devices", "rank_perf") if separable else None
