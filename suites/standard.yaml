@@ -1,15 +1,11 @@
 # milabench's benchmarks, under the same names, weights and batch sizes. See docs/benchmarks.md.
-
-_defaults:
-  plan: per_gpu
-  max_duration: 10min
+# The plan is per_gpu where none is given.
 
 _matmul:
   workload: matmul
   group: flops
   tags: [diagnostic, flops]
   weight: 0
-  max_duration: 5min
 
 fp32: {inherits: _matmul, options: {precision: fp32}}
 tf32: {inherits: _matmul, options: {precision: tf32}}
@@ -179,3 +175,29 @@ opt-6_7b-multinode:
   twin: opt-6_7b
   tags: [multinode]
   weight: 10
+
+dlrm:
+  workload: dlrm
+  plan: per_node
+  tags: [recommendation, multigpu]
+  weight: 1
+  options: {batch_size: 16384}
+
+rwkv:
+  workload: rwkv
+  group: llm
+  tags: [nlp, llm, rnn]
+  weight: 1
+  options: {batch_size: 16}
+
+stargan:
+  workload: stargan
+  tags: [vision, gan, resnet]
+  weight: 1
+  options: {batch_size: 16}
+
+super-slomo:
+  workload: super_slomo
+  tags: [vision, video-interpolation, unet, convnet]
+  weight: 1
+  options: {batch_size: 32}

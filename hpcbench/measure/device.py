@@ -47,6 +47,11 @@ class Device:
     def name(self) -> str:
         return "cpu"
 
+    @property
+    def neighbour(self) -> torch.device:
+        """The next slot's device."""
+        return self.where
+
     def facts(self) -> dict[str, Any]:
         return {"device": self.name, "torch": str(torch.__version__), "threads": torch.get_num_threads()}
 
@@ -141,6 +146,10 @@ class Gpu(Device):
     @property
     def name(self) -> str:
         return str(self._properties.name)
+
+    @property
+    def neighbour(self) -> torch.device:
+        return torch.device("cuda", (self.where.index + 1) % self.position.slots)
 
     def facts(self) -> dict[str, Any]:
         facts = {
