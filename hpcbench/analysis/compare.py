@@ -1,6 +1,5 @@
 """Ratios between runs, over the benchmarks that did the same work in all of them."""
 
-import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -130,14 +129,7 @@ def _difference(row: RowResult, other: RowResult) -> str:
             return f"only one of them {words}"
     if row.work_fingerprint == other.work_fingerprint:
         return f"{other.ranks} ranks against {row.ranks} (--ignore-ranks sets them side by side)"
-    ours, theirs = _options(row), _options(other)
+    ours, theirs = row.settings, other.settings
     changed = [key for key in ours if key in theirs and ours[key] != theirs[key]]
     words = ", ".join(f"{key} is {theirs[key]} against {ours[key]}" for key in changed[:3])
     return words or "its options, device or version differ"
-
-
-def _options(row: RowResult) -> dict[str, object]:
-    try:
-        return dict(json.loads(row.options))
-    except (ValueError, TypeError, RecursionError):
-        return {}

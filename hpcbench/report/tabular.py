@@ -61,6 +61,16 @@ def as_json(results: Results) -> dict[str, Any]:
     return report
 
 
+def as_flat(results: Results) -> dict[str, float]:
+    """Every known number, under `<benchmark>/<name>`."""
+    total = totals(results.rows)
+    flat = {"score": total.score, "failure_rate": total.failure_rate}
+    for row in results.rows:
+        numbers = {name: getattr(row, name) for name in _COLUMNS[2:]} | row.metrics
+        flat |= {f"{row.name}/{name}": value for name, value in numbers.items()}
+    return {name: value for name, value in flat.items() if math.isfinite(value)}
+
+
 def as_csv(results: Results) -> str:
     metrics = sorted({name for row in results.rows for name in row.metrics})
     columns = (*_COLUMNS, "nodes", *_FURTHER)

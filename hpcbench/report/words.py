@@ -43,6 +43,13 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
 
 
+def per(row: RowResult) -> str:
+    """What a row's perf is the rate of."""
+    if row.plan == "per_gpu":
+        return "per GPU" if row.on_gpu else "per process"
+    return "per pair" if row.pairs else "per node" if row.node_count == 1 else f"on {row.node_count:,} nodes"
+
+
 def outcome_words(outcome: str) -> str:
     return outcome.replace("_", " ")
 

@@ -15,6 +15,7 @@ from hpcbench.results import netcdf
 from hpcbench.results.gathering import gather, stamp_of
 from hpcbench.results.model import Results
 from hpcbench.results.root import root_dataset, with_units
+from hpcbench.results.site_folder import site_files
 
 PathLike = str | os.PathLike[str]
 
@@ -28,12 +29,6 @@ def current(
         if netcdf.read(run.results_file, lambda group: False).stamp == stamp_of(run):
             return netcdf.read(run.results_file, wanted)
     return gather(run)
-
-
-def site_files(site: Path) -> list[Path]:
-    """A base's own runs, which are not redacted, lie in local/. They come first."""
-    files = (file for folder in ("local", "data") for file in sorted((site / folder).glob("**/*.nc")))
-    return [file for file in files if not file.name.startswith(".")]
 
 
 def load(path_or_paths: PathLike | Iterable[PathLike], group: str | None = None) -> xr.Dataset:

@@ -1,5 +1,6 @@
 """One run's results in memory. A missing number is NaN, and missing text is empty."""
 
+import json
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -102,6 +103,13 @@ class RowResult:
     @property
     def measured(self) -> bool:
         return not isnan(self.perf)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self.options))
+        except (ValueError, TypeError, RecursionError):
+            return {}
 
     @property
     def ranks(self) -> int:

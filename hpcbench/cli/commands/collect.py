@@ -6,9 +6,12 @@ from hpcbench import console
 from hpcbench.cli.common import ExitCode, base_option, echo_json, json_option, run_argument
 from hpcbench.cli.following import open_run
 from hpcbench.cli.opening import exit_code, words_for
+from hpcbench.errors import UserError
 from hpcbench.files import write_atomically
 from hpcbench.records.run_folder import Base, RunFolder
 from hpcbench.report import tabular, terminal
+from hpcbench.report.site import publish
+from hpcbench.report.words import one_line
 from hpcbench.results import netcdf
 from hpcbench.results.gathering import gather
 
@@ -17,17 +20,40 @@ from hpcbench.results.gathering import gather
 @run_argument
 @base_option
 @json_option
-def command(run: str | None, base: Base, as_json: bool) -> None:
-    """Gather a run into results.nc, print its table, and update <base>/site/."""
-    sys.exit(collect_run(base, open_run(base, run), as_json=as_json))
+@click.option("--wandb", is_flag=True, help="Also send the table to Weights & Biases.")
+def command(run: str | None, base: Base, as_json: bool, wandb: bool) -> None:
+    """Gather a run into results.nc, print its table, and update <base>/site/.
+
+    It is safe at any time, and any number of times. It exits with 3 while jobs are queued or running.
+
+    \b
+    Example:
+      hpcbench collect
+    """
+    sys.exit(collect_run(base, open_run(base, run), as_json=as_json, wandb=wandb))
 
 
-def collect_run(base: Base, run: RunFolder, *, as_json: bool = False) -> ExitCode:
+def collect_run(base: Base, run: RunFolder, *, as_json: bool = False, wandb: bool = False) -> ExitCode:
     results = gather(run)
+    # The table comes first, so that a full disk does not hide it.
     if as_json:
         echo_json(tabular.as_json(results))
     else:
         click.echo(terminal.run_text(results, words_for(base, run)))
-    write_atomically(run.results_file, netcdf.to_bytes(results))
-    (console.progress if as_json else click.echo)(f"\nResults: {run.results_file}")
+    content = netcdf.to_bytes(results)
+    target = run.results_file
+    try:
+        write_atomically(target, content)
+        target = base.site
+        site, page = publish(base.site, results, content)
+    except OSError as error:
+        advice = "The records are unharmed, and `hpcbench report` reads them without writing."
+        raise UserError(f"{target} cannot be written: {error.strerror}. {advice}") from None
+    for reason in site.left_out.values():
+        console.warn(f"left out of {base.site}: {one_line(reason, 600)}")
+    (console.progress if as_json else click.echo)(f"\nResults: {run.results_file}\nReport:  {page}")
+    if wandb:
+        from hpcbench.wandb_sync import sync
+
+        sync(results.info.name, vars(results.info), tabular.as_flat(results))
     return exit_code(results)

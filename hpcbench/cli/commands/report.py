@@ -1,12 +1,15 @@
 import sys
+from pathlib import Path
 
 import click
 
+from hpcbench import console
 from hpcbench.cli.common import base_option, echo_json, json_option, run_argument
 from hpcbench.cli.opening import exit_code, open_results
 from hpcbench.errors import UserError
+from hpcbench.files import write_atomically
 from hpcbench.records.run_folder import Base
-from hpcbench.report import tabular, terminal
+from hpcbench.report import pages, tabular, terminal
 
 
 @click.command()
@@ -14,7 +17,10 @@ from hpcbench.report import tabular, terminal
 @base_option
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print the table as CSV.")
-def command(run: str | None, base: Base, as_json: bool, as_csv: bool) -> None:
+@click.option(
+    "--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write the whole report as one file."
+)
+def command(run: str | None, base: Base, as_json: bool, as_csv: bool, html: Path | None) -> None:
     """Show one run's results.
 
     RUN is a name, a run's folder, a results.nc file or an export, and defaults to the latest run. It need not
@@ -33,4 +39,7 @@ def command(run: str | None, base: Base, as_json: bool, as_csv: bool) -> None:
         click.echo(tabular.as_csv(opened.results), nl=False)
     else:
         click.echo(terminal.run_text(opened.results, opened.words))
+    if html:
+        write_atomically(html, pages.single_file(opened.results))
+        console.progress(f"Report: {html}")
     sys.exit(exit_code(opened.results))

@@ -1,0 +1,30 @@
+from pathlib import Path
+
+import click
+
+from hpcbench import console
+from hpcbench.errors import UserError
+from hpcbench.report.site import render_site
+from hpcbench.report.words import one_line, plural
+from hpcbench.results.site_folder import PRIVATE, SHARED
+
+
+@click.command()
+@click.argument("site", type=click.Path(path_type=Path))
+def command(site: Path) -> None:
+    """Render the runs under SITE/data/ as static pages, and print the index's path.
+
+    A file that is damaged, or of a newer format, is named and left out.
+
+    \b
+    Example:
+      hpcbench site ~/shared-site
+    """
+    if not any((site / folder).is_dir() for folder in (SHARED, PRIVATE)):
+        raise UserError(f"{site} has no {SHARED}/ folder. Add a run first, with: hpcbench export --to {site}")
+    rendered = render_site(site)
+    for reason in rendered.left_out.values():
+        console.warn(f"left out: {one_line(reason, 600)}")
+    clusters = {run.info.cluster for run in rendered.runs}
+    console.progress(f"Rendered {plural(len(rendered.runs), 'run')} from {plural(len(clusters), 'cluster')}.")
+    click.echo(rendered.index)

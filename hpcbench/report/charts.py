@@ -1,0 +1,220 @@
+"""The charts of a benchmark and of a cluster's history. Each is None where there is nothing to draw."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from markupsafe import Markup
+
+from hpcbench.analysis.figures import MIN_PEERS, Figures
+from hpcbench.analysis.history import Entry
+from hpcbench.report.svg import Axis, Chart, linear, logarithmic
+from hpcbench.report.verdict_text import place_name
+from hpcbench.report.words import figure, plural
+from hpcbench.results.model import Results, RowResult
+from hpcbench.results.scaling import ideal
+
+_MOST_DOTS = 64
+_MOST_TIPS = 16
+_STRIP = (-0.25, 0.10)
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    chart: Markup
+    # A style of mark, and what it means.
+    legend: Sequence[tuple[str, str]] = ()
+
+
+def _slow(figures: Figures) -> np.ndarray:
+    return (figures.values < figures.norm.limit) & (len(figures.values) >= MIN_PEERS)
+
+
+def strip(figures: Figures | None) -> Markup | None:
+    """The spread in a table's cell, on one scale for all rows."""
+    if not figures or len(figures.values) < 2:
+        return None
+    gaps = np.sort(figures.values) / figures.norm.median - 1
+    slow = int(_slow(figures).sum())
+
+    def across(gap: float) -> str:
+        return f"{100 * (min(max(gap, _STRIP[0]), _STRIP[1]) - _STRIP[0]) / (_STRIP[1] - _STRIP[0]):.1f}%"
+
+    alarms = dict.fromkeys(map(across, gaps[: min(slow, 12)]))
+    return Markup(
+        f'<svg class="strip" height="16" role="img"><title>From {gaps[0]:+.1%} to {gaps[-1]:+.1%} of the median'
+        f'</title><line class="grid" x2="100%" y1="8" y2="8"/>'
+        f'<line class="range" x1="{across(gaps[slow])}" x2="{across(gaps[-1])}" y1="8" y2="8"/>'
+        f'<line class="median" x1="{across(0)}" x2="{across(0)}" y1="2" y2="14"/>'
+        + "".join(f'<svg x="{x}" y="8"><path class="alarm" d="M-5-4H5L0 5z"/></svg>' for x in alarms)
+        + "</svg>"
+    )
+
+
+def spread(figures: Figures | None, noun: str) -> Panel | None:
+    if not figures or len(figures.values) < 2:
+        return None
+    values, norm, unit = figures.values, figures.norm, figures.row.unit
+    x = linear(unit, min(values.min(), max(norm.limit, 0)) * 0.99, values.max() * 1.01)
+    title, slow = f"Spread over {plural(len(values), noun)}", _slow(figures)
+    legend = [("dot", f"one {noun}")]
+
+    def tip(which: int) -> str:
+        return f"{place_name(*figures.place(which))}: {figure(values[which])} {unit} ({values[which] / norm.median - 1:+.1%})"
+
+    bins = ((values - x.low) / (x.high - x.low) * 60).astype(int).tolist()
+    if len(values) > _MOST_DOTS:
+        counts, width = Counter(bins), (x.high - x.low) / 60
+        chart = Chart(title, x, linear(f"{noun}s", 0, max(counts.values()), whole=True))
+        for at, count in sorted(counts.items()):
+            left = x.low + at * width
+            chart.box(
+                left,
+                left + width,
+                count,
+                f"{figure(left)} to {figure(left + width)} {unit}: {count:,}",
+                "bar",
+            )
+        lifted = 0.08 * (chart.y.high if chart.y else 0)
+        for which in np.argsort(values)[: min(slow.sum(), _MOST_DOTS)].tolist():
+            chart.alarm(values[which], lifted, tip(which))
+        legend = []
+    else:
+        chart, stacked = Chart(title, x, None), Counter[int]()
+        step = min(0.06, 0.9 / max(Counter(bins).values()))
+        for which, at in enumerate(bins):
+            stacked[at] += 1
+            (chart.alarm if slow[which] else chart.dot)(values[which], stacked[at] * step, tip(which))
+        lifted = step * stacked[min(bins)]
+    if slow.any():
+        chart.label(values.min(), lifted, place_name(*figures.place(int(values.argmin()))))
+        legend.append(("alarm", "suspect"))
+    chart.upright(norm.median, "median", "median", "start")
+    if len(values) >= MIN_PEERS and norm.limit > 0:
+        chart.upright(norm.limit, "suspect below", "limit", "end")
+    return Panel(title, chart.markup(), legend)
+
+
+def _curve(
+    results: Results, name: str, position: int, x_name: str, *y_names: str
+) -> list[list[float]] | None:
+    """The columns, x first, at the points where all of them are known."""
+    arrays = [results.array(f"curves/{name}", column) for column in (x_name, *y_names)]
+    columns = [array[position] if array.ndim == 2 else array for array in arrays if array is not None]
+    if len(columns) < len(arrays):
+        return None
+    table = np.array(columns, float)
+    table = table[:, np.isfinite(table).all(axis=0) & (table[0] >= 0)]
+    return table[:, np.argsort(table[0], kind="stable")][:, :400].tolist() if table.size else None
+
+
+def rate_over_time(results: Results, position: int) -> Panel | None:
+    row = results.rows[position]
+    curve = _curve(results, "rate", position, "seconds", "rate", "slowest", "fastest")
+    if not curve or len(curve[0]) < 2:
+        return None
+    seconds, rate, slowest, fastest = curve
+    # milabench keeps no times.
+    imported = "imported" in row.flags
+    x = linear("observation" if imported else "seconds", 0, seconds[-1])
+    chart = Chart("Rate over time", x, linear(row.unit, 0, max(fastest) * 1.05))
+    legend = [("line", "median" if slowest != fastest else "rate")]
+    if row.warmup_s > 0:
+        chart.box(0, min(row.warmup_s, seconds[-1]), None, "Warm-up, which is not counted", "shade")
+        legend.append(("shade", "warm-up, not counted"))
+    if slowest != fastest:
+        chart.path(seconds + seconds[::-1], slowest + fastest[::-1], "band")
+        legend.insert(1, ("band", "slowest to fastest"))
+    chart.path(seconds, rate, "line")
+    for at in range(0, len(seconds), -(-len(seconds) // _MOST_TIPS)):
+        when = f"{seconds[at]:.3g}{'' if imported else ' s'}"
+        chart.dot(seconds[at], rate[at], f"{figure(rate[at])} {row.unit} at {when}", "tip")
+    return Panel("Rate over time", chart.markup(), legend)
+
+
+def _binary(size: float) -> str:
+    power = min(max(int(size).bit_length() - 1, 0) // 10, 4)
+    return f"{size / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+
+
+def message_sizes(results: Results, position: int) -> Panel | None:
+    kinds = {"busbw_gb_s": ("line", "bus bandwidth"), "algbw_gb_s": ("line other", "algorithm bandwidth")}
+    curves = {kind: _curve(results, "message_size", position, "bytes", name) for name, kind in kinds.items()}
+    drawn = {kind: curve for kind, curve in curves.items() if curve and curve[0][0] > 0}
+    if not drawn:
+        return None
+    sizes = sorted({size for curve in drawn.values() for size in curve[0]})
+    y = linear("GB/s", 0, max(max(curve[1]) for curve in drawn.values()))
+    chart = Chart("Bandwidth against message size", logarithmic("message size", sizes, _binary), y)
+    for (style, label), (xs, ys) in reversed(drawn.items()):
+        chart.path(xs, ys, style)
+        for size, value in zip(xs, ys, strict=True):
+            chart.dot(
+                size, value, f"{_binary(size)}: {figure(value)} GB/s {label}", style.replace("line", "dot")
+            )
+    return Panel(chart.description, chart.markup(), list(drawn))
+
+
+def scaling(curve: list[RowResult] | None) -> Panel | None:
+    if not curve:
+        return None
+    nodes, perfect = [row.node_count for row in curve], [ideal(curve[0], row) for row in curve]
+    y = linear(curve[0].unit, 0, 1.1 * max(*perfect, *(row.perf for row in curve)))
+    chart = Chart("Scaling", linear("nodes", nodes[0], nodes[-1], whole=True), y)
+    chart.path(nodes, perfect, "line other")
+    chart.path(nodes, [row.perf for row in curve], "line")
+    for row in curve:
+        tip = (
+            f"{plural(row.node_count, 'node')}: {figure(row.perf)} {row.unit}, {row.efficiency:.0%} efficient"
+        )
+        (chart.alarm if "poor_scaling" in row.flags else chart.dot)(row.node_count, row.perf, tip)
+        if row is curve[-1] or (len(curve) <= 4 and row is not curve[0]):
+            chart.label(row.node_count, row.perf, f"{row.efficiency:.0%}", -20)
+    return Panel(
+        "Scaling", chart.markup(), [("line", "measured, with its efficiency"), ("line other", "ideal")]
+    )
+
+
+def utilisation(results: Results, position: int, name: str, x_name: str, title: str) -> Panel | None:
+    if not (curve := _curve(results, name, position, x_name, "au_pct")):
+        return None
+    xs, ys = curve
+    floor = results.rows[position].metrics.get("au_floor_pct", 0)
+    chart = Chart(
+        title,
+        linear(x_name, xs[0], max(xs[-1], xs[0] + 1), whole=True),
+        linear("AU", 0, max(100, floor, *ys), suffix="%"),
+    )
+    legend = [("line", "accelerator utilisation")]
+    if floor:
+        chart.path([chart.x.low, chart.x.high], [floor, floor], "line other")
+        legend.append(("line other", f"floor, {floor:.4g}%"))
+    chart.path(xs, ys, "line")
+    for x, au in zip(xs, ys, strict=True):
+        (chart.alarm if au < floor else chart.dot)(x, au, f"{x_name} {x:g}: AU {au:.1f}%")
+    return Panel(title, chart.markup(), legend + [("alarm", "under the floor")] * (min(ys) < floor))
+
+
+def history_chart(levels: list[tuple[Entry, float]]) -> Panel | None:
+    levels = [(entry, 100 * level) for entry, level in levels[-120:] if 0 < level < 1e9]
+    if len(levels) < 2:
+        return None
+    values = [level for _, level in levels]
+    ticks = [(at, levels[at][0].run.info.created[:10]) for at in range(0, len(levels), -(-len(levels) // 3))]
+    x = Axis("runs, in order", -0.5, len(levels) - 0.5, ticks)
+    chart = Chart(
+        "Performance over time", x, linear("of the first run", min(values) - 4, max(values) + 2, suffix="%")
+    )
+    chart.path(range(len(values)), values, "line")
+    marked = [at for at, (entry, _) in enumerate(levels) if entry.regressions]
+    for at, (entry, level) in enumerate(levels):
+        changes = "".join(f"; {name} {old} to {new}" for name, old, new in entry.changes)
+        (chart.alarm if entry.regressions else chart.dot)(
+            at, level, f"{entry.run.info.name}: {level:.1f}%{changes}"
+        )
+        if at in marked[-1:] and entry.changes:
+            chart.label(at, level, f"new {', '.join(name for name, _, _ in entry.changes)}", -22)
+    legend = [("line", "weighted geometric mean"), *[("alarm", "regression")] * bool(marked)]
+    return Panel(chart.description, chart.markup(), legend)

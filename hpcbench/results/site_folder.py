@@ -1,0 +1,37 @@
+"""Where a site keeps its runs. No name from a run is trusted as a file's name."""
+
+import hashlib
+import re
+from pathlib import Path
+
+from hpcbench.results.model import RunInfo
+
+# Redacted exports, which sites exchange.
+SHARED = "data"
+# A base folder's own runs, with their logs and paths.
+PRIVATE = "local"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:8]
+
+
+def slug(name: str) -> str:
+    """Safe in a path and in a link. A name that had to change gets a suffix, so that two stay apart."""
+    safe = re.sub(r"[^A-Za-z0-9_.-]+", "-", name)[:80].strip(".-")
+    return safe if safe == name and name else f"{safe or 'x'}-{_digest(name)}"
+
+
+def run_suffix(info: RunInfo) -> str:
+    return f"-{_digest(info.run_id + info.created)}.nc"
+
+
+def file_for(site: Path, folder: str, info: RunInfo) -> Path:
+    """No two runs share a file, so sites merge without conflicts."""
+    return site / folder / slug(info.cluster) / (slug(info.name)[:60] + run_suffix(info))
+
+
+def site_files(site: Path) -> list[Path]:
+    """The private ones come first, so that they win over an export of the same run."""
+    files = (file for folder in (PRIVATE, SHARED) for file in sorted((site / folder).glob("**/*.nc")))
+    return [file for file in files if not file.name.startswith(".")]
