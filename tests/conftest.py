@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.cluster.lab import Login, running_cluster
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
 
@@ -46,3 +48,18 @@ def hpcbench(tmp_path):
         return done
 
     return call
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """Beside cpu and a100, it has the partition `mixed`, of all four nodes."""
+    conf = ["PartitionName=mixed Nodes=ALL DefMemPerCPU=1000", "AccountingStorageEnforce=limits"]
+    with running_cluster("main", conf) as started:
+        yield started
+
+
+@pytest.fixture
+def lab(cluster, tmp_path):
+    login = Login(cluster, tmp_path)
+    yield login
+    login.empty_queue()
