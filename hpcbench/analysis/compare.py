@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 
 from hpcbench.results.model import RowResult
 
+# Flags that make a figure less fit to be compared.
+QUALIFYING = {"throttled", "cached", "cpu_bound", "shared_node", "few_cpus", "drifting", "memory_capped"}
+
 
 @dataclass(frozen=True)
 class Ratio:
@@ -59,7 +62,7 @@ class Comparison:
 def per_node(row: RowResult) -> float:
     if row.plan == "per_gpu":
         return row.perf * row.slots
-    return row.perf if "busbw_gb_s" in row.metrics else row.perf / row.node_count
+    return row.perf / row.node_count if row.grows_with_nodes else row.perf
 
 
 def ratio_of(row: RowResult, baseline: RowResult) -> Ratio:

@@ -11,8 +11,8 @@ from hpcbench.analysis.reference import against_rules, against_run
 from hpcbench.analysis.rules import Rules
 from hpcbench.analysis.suspects import accuse, cleared_by_partners, narrowed
 from hpcbench.cluster.hostlist import compress
-from hpcbench.records.outcomes import Outcome
-from hpcbench.results.model import ROW_FLAGS, Results
+from hpcbench.records.outcomes import FLAGS, Outcome
+from hpcbench.results.model import Results
 
 _WORTH_A_NOTE = ("tiny", "cpu", "poor_scaling", "throttled", "cached", "cpu_bound", "shared_node", "split")
 
@@ -102,7 +102,7 @@ def _notes(results: Results, verdict: Verdict) -> Iterator[str]:
         yield f"Skipped, wholly or on some nodes: {_some(skipped)}."
     for flag in _WORTH_A_NOTE:
         if flagged := [row.name for row in rows if row.measured and flag in row.flags]:
-            yield f"{flag} ({_some(flagged)}): {ROW_FLAGS[flag]}"
+            yield f"{flag} ({_some(flagged)}): {FLAGS[flag]}"
 
 
 def _some(names: list[str], most: int = 8) -> str:

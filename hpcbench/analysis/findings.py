@@ -54,9 +54,9 @@ class Verdict:
     def hostlist(self) -> str:
         return compress(self.suspect_nodes)
 
-    def by_place(self) -> dict[tuple[str, int | None], list[Suspect]]:
-        """The worst place first, and its worst benchmark first."""
-        places: dict[tuple[str, int | None], list[Suspect]] = {}
+    def by_node(self) -> dict[str, list[Suspect]]:
+        """The worst node first. Within a node, its GPUs come before the node as a whole, the worst first."""
+        nodes: dict[str, list[Suspect]] = {}
         for suspect in sorted(self.suspects, key=lambda suspect: suspect.ratio):
-            places.setdefault((suspect.node, suspect.device), []).append(suspect)
-        return places
+            nodes.setdefault(suspect.node, []).append(suspect)
+        return {node: sorted(own, key=lambda suspect: suspect.device is None) for node, own in nodes.items()}

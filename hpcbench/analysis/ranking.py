@@ -7,25 +7,27 @@ from dataclasses import dataclass, field
 from hpcbench.analysis.digest import Digest
 from hpcbench.results.model import RowResult
 
-# A title, then the tags and workloads that belong to it. The first match wins.
+# A title, then the tags that belong to it. The first match wins.
 CATEGORIES = {
-    "Storage": {"storage", "dlio"},
-    "Network": {"network", "collective", "collectives", "pairs"},
-    "Compute": {"flops", "compute", "burn"},
-    "Memory": {"memory", "bandwidth"},
+    "Storage": {"storage"},
+    "Network": {"network"},
+    "Compute": {"flops"},
+    "Memory": {"memory"},
     "Vision": {"vision"},
-    "Language": {"nlp", "llm", "language"},
+    "Language": {"nlp", "llm"},
 }
 OTHER = "Other"
-ORDER = ("Compute", "Memory", "Vision", "Language", OTHER, "Network", "Storage")
+ORDER = ("Compute", "Memory", "Vision", "Language", "Network", "Storage", OTHER)
 
 # A benchmark's name and its fingerprint.
 Work = tuple[str, str]
 
 
 def category(row: RowResult) -> str:
-    words = {*row.tags, row.workload}
-    return next((title for title, own in CATEGORIES.items() if own & words), OTHER)
+    # milabench tags its recommender, dlrm, as nlp and rl.
+    if "rl" in row.tags:
+        return OTHER
+    return next((title for title, own in CATEGORIES.items() if own.intersection(row.tags)), OTHER)
 
 
 @dataclass(eq=False)

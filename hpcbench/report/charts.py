@@ -62,7 +62,8 @@ def spread(figures: Figures | None, noun: str) -> Panel | None:
     legend = [("dot", f"one {noun}")]
 
     def tip(which: int) -> str:
-        return f"{place_name(*figures.place(which))}: {figure(values[which])} {unit} ({values[which] / norm.median - 1:+.1%})"
+        gap = values[which] / norm.median - 1
+        return f"{place_name(*figures.place(which))}: {figure(values[which])} {unit} ({gap:+.1%})"
 
     bins = ((values - x.low) / (x.high - x.low) * 60).astype(int).tolist()
     if len(values) > _MOST_DOTS:

@@ -4,13 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from hpcbench.analysis.compare import Comparison, Ratio, per_node
+from hpcbench.analysis.compare import QUALIFYING, Comparison, Ratio, per_node
 from hpcbench.report.tabular import without_nan
 from hpcbench.report.terminal import grid, section, title_of
 from hpcbench.report.words import fixed, one_line, plural
 from hpcbench.results.model import Results, caveats
-
-_QUALIFYING = {"throttled", "cached", "cpu_bound", "shared_node", "unconverged", "drifting", "memory_capped"}
 
 
 def ratio_words(ratio: Ratio) -> str:
@@ -38,7 +36,7 @@ def comparison_text(
             first, *others = line.rows
             pairs = zip(others, line.ratios[1:], strict=True)
             cells = [cell for row, ratio in pairs for cell in (fixed(row.perf), ratio_words(ratio))]
-            notes = sorted({flag for row in line.rows for flag in row.flags} & _QUALIFYING)
+            notes = sorted({flag for row in line.rows for flag in row.flags} & QUALIFYING)
             notes += ["some processes failed or are unfinished"] * any(not row.complete for row in line.rows)
             if len({row.ranks for row in line.rows}) > 1:
                 notes.append(f"ranks {' / '.join(str(row.ranks) for row in line.rows)}")

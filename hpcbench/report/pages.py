@@ -10,16 +10,18 @@ from typing import Any
 import jinja2
 
 from hpcbench import __version__
+from hpcbench.analysis.compare import QUALIFYING
 from hpcbench.analysis.digest import Hardware
 from hpcbench.files import packaged
+from hpcbench.records.outcomes import FLAGS
 from hpcbench.report import words
 from hpcbench.report.run_view import RunView, reading
 from hpcbench.report.tabular import as_csv
 from hpcbench.report.terminal import link_of
 from hpcbench.report.tiles import STATES
-from hpcbench.report.verdict_text import evidence_of, place_name, shortfall
+from hpcbench.report.verdict_text import by_benchmark, evidence_of, node_name, place_name, shortfall
 from hpcbench.results import netcdf
-from hpcbench.results.model import ROW_FLAGS, Results
+from hpcbench.results.model import Results
 from hpcbench.results.site_folder import slug
 
 ASSETS = ("style.css", "tables.js")
@@ -66,11 +68,20 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters |= {
         helper.__name__: helper
-        for helper in (*helpers, slug, shortfall, evidence_of, link_of, hardware_words)
+        for helper in (
+            *helpers,
+            slug,
+            shortfall,
+            by_benchmark,
+            node_name,
+            evidence_of,
+            link_of,
+            hardware_words,
+        )
     }
     environment.tests["known"] = math.isfinite
-    environment.globals |= {"FLAGS": ROW_FLAGS, "STATES": STATES, "version": __version__, "asset": asset}
-    environment.globals |= {"place_name": place_name, "reading": reading}
+    environment.globals |= {"FLAGS": FLAGS, "STATES": STATES, "version": __version__, "asset": asset}
+    environment.globals |= {"QUALIFYING": QUALIFYING, "place_name": place_name, "reading": reading}
     return environment
 
 

@@ -19,9 +19,11 @@ from hpcbench.report.tiles import tiles
 from hpcbench.report.verdict_text import failure_lines, headline, retest_command
 from hpcbench.report.words import failures_by_cause, figure, per
 from hpcbench.results.model import UNITS, Results, RowResult
+from hpcbench.results.parts import commonest_first
 from hpcbench.results.scaling import scaling_curves
 from hpcbench.results.score import totals
 
+_LABELLED = ("tiny", "cpu", "imported")
 _LABELS = {
     "peak_share_pct": "Share of peak",
     "tflops": "Achieved",
@@ -108,6 +110,11 @@ class BenchmarkView:
         return [(_LABELS.get(name, name), reading(name, metrics[name])) for name in names]
 
     @property
+    def limited_by(self) -> str:
+        reasons = self.results.array("devices", "limited_by")
+        return "" if reasons is None else commonest_first(reasons[self.position].ravel()).replace("_", " ")
+
+    @property
     def options(self) -> list[tuple[str, str]]:
         return _flattened(self.row.settings)
 
@@ -137,7 +144,7 @@ class RunView:
             suspects=sorted(verdict.suspect_nodes),
         )
         self.labels = self.digest.labels
-        self.places = verdict.by_place()
+        self.suspects = list(verdict.by_node().values())
         self.retest = retest_command(results, verdict)
         self.causes = failures_by_cause(results.problems)
         self.limits_missed = list(
@@ -146,6 +153,13 @@ class RunView:
         self.tiles = tiles(results, verdict)
         self.tile_counts = Counter(tile.state for tile in self.tiles)
         self.benchmarks = self._benchmarks()
+        counts = Counter(flag for row in results.rows if row.measured for flag in row.flags)
+        measured = sum(row.measured for row in results.rows)
+        # A flag that every row has is said once, under the table.
+        self.common_flags = [
+            flag for flag, count in counts.items() if count == measured > 1 and flag not in _LABELLED
+        ]
+        self.quiet_flags = {*self.common_flags, *_LABELLED}
 
     def _benchmarks(self) -> list[BenchmarkView]:
         rows = self.results.rows

@@ -126,7 +126,7 @@ def _render_run(
     # Last, so that a rendering that was killed is done again.
     files[_DIGEST] = json.dumps({"key": key, "digest": view.digest}, default=vars).encode()
     for name, content in files.items():
-        write_atomically(target / name, content)
+        _write(target / name, content)
     _remove_pages(page for page in target.glob("*.html") if page.name not in files)
     view.digest.folder = folder
     return view.digest
@@ -148,7 +148,7 @@ def _remembered(file: Path, key: str) -> Digest | None:
 
 def _render_overviews(site: Site) -> None:
     for name in pages.ASSETS:
-        write_atomically(site.path / "assets" / f"hpcbench-{name}", pages.asset(name))
+        _write(site.path / "assets" / f"hpcbench-{name}", pages.asset(name).encode())
     clusters: dict[str, list[Digest]] = {}
     for run in site.runs:
         clusters.setdefault(run.info.cluster, []).append(run)
@@ -166,7 +166,7 @@ def _render_overviews(site: Site) -> None:
             "widest": widest,
             "chart": history_chart(trend(entries)),
         }
-        write_atomically(
+        _write(
             site.path / "clusters" / f"{slug(name)}.html",
             pages.render("cluster.html", name=name, root="../", **context),
         )
@@ -176,7 +176,13 @@ def _render_overviews(site: Site) -> None:
     by_category = {title: own for title in ORDER if (own := [w for w in works if category(w[0][1]) == title])}
     field.sort(key=lambda one: -next((ranking.shares.get(one, 0) for ranking in rankings.values()), 0))
     context = {"latest": latest, "field": field, "rankings": rankings, "by_category": by_category}
-    write_atomically(site.index, pages.render("index.html", site=site, root="", **context))
+    _write(site.index, pages.render("index.html", site=site, root="", **context))
+
+
+def _write(file: Path, content: bytes) -> None:
+    """A page that has not changed keeps its time, so that rsync passes over it."""
+    if not file.is_file() or file.read_bytes() != content:
+        write_atomically(file, content)
 
 
 def _remove_orphans(site: Site) -> None:

@@ -61,14 +61,14 @@ def as_json(results: Results) -> dict[str, Any]:
     return report
 
 
-def as_flat(results: Results) -> dict[str, float]:
-    """Every known number, under `<benchmark>/<name>`."""
+def as_flat(results: Results) -> dict[str, float | None]:
+    """Every number, under `<benchmark>/<name>`."""
     total = totals(results.rows)
     flat = {"score": total.score, "failure_rate": total.failure_rate}
     for row in results.rows:
         numbers = {name: getattr(row, name) for name in _COLUMNS[2:]} | row.metrics
         flat |= {f"{row.name}/{name}": value for name, value in numbers.items()}
-    return {name: value for name, value in flat.items() if math.isfinite(value)}
+    return {name: without_nan(value) for name, value in flat.items()}
 
 
 def as_csv(results: Results) -> str:

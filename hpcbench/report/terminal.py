@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import click
 
 from hpcbench.cluster.hostlist import compress
+from hpcbench.records.outcomes import FLAGS
 from hpcbench.report.words import (
     coverage,
     failures_by_cause,
@@ -16,7 +17,7 @@ from hpcbench.report.words import (
     place_of,
     plural,
 )
-from hpcbench.results.model import ROW_FLAGS, Results, RowResult, caveats, is_complete
+from hpcbench.results.model import Results, RowResult, caveats, is_complete
 from hpcbench.results.scaling import scaling_curves
 from hpcbench.results.score import totals
 
@@ -58,7 +59,7 @@ def run_text(results: Results, run_words: Sequence[str] | None) -> str:
         *grid([_HEADER, *map(_cells, rows)], left=(0, 4, 10)),
         *section("Scaling", list(_scaling(rows))),
         *section("Skipped", [one_line(f"{row.name}: {row.skipped}") for row in rows if row.skipped]),
-        *section("Notes", [one_line(f"{flag}: {ROW_FLAGS[flag]}") for flag in flags if flag in ROW_FLAGS]),
+        *section("Notes", [one_line(f"{flag}: {FLAGS[flag]}") for flag in flags if flag in FLAGS]),
         *section("Errors", list(_errors(results, run_words))),
         *section("Scores", list(_scores(results, run_words))),
     ]

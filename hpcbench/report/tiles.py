@@ -23,14 +23,16 @@ class Tile:
     host: str
     state: str
     detail: str
-    # Each measured GPU's number, and whether it is a suspect.
+    # Each measured GPU's number, and whether it is a suspect or failed.
     devices: list[tuple[int, bool]]
 
 
 def tiles(results: Results, verdict: Verdict) -> list[Tile]:
     planned, failed, waiting = (_per_node(results, name) for name in ("n", "fail", "unfinished"))
-    places = verdict.by_place()
-    worst = {node: suspects[0] for (node, _), suspects in reversed(places.items())}
+    worst = {node: suspects[0] for node, suspects in verdict.by_node().items()}
+    faulty = {(suspect.node, suspect.device) for suspect in verdict.suspects}
+    failures = (failure for failure in verdict.failures if failure.kind not in ("pending", "running"))
+    faulty |= {(failure.node or "", device) for failure in failures for device in failure.devices}
     starved = {failure.node for failure in verdict.failures if failure.kind == "under_au_floor"}
     perf, numbers = results.array("devices", "perf"), results.labels("devices", "device")
     measured = [[]] * len(planned) if perf is None else np.isfinite(perf).any(axis=0).tolist()
@@ -46,7 +48,7 @@ def tiles(results: Results, verdict: Verdict) -> list[Tile]:
             state, detail = "absent", left_out.get(host, "nothing ran")
         else:
             state, detail = "ok", "no fault found"
-        devices = [(n, (host, n) in places) for n, seen in zip(numbers, measured[at], strict=False) if seen]
+        devices = [(n, (host, n) in faulty) for n, seen in zip(numbers, measured[at], strict=False) if seen]
         found.append(Tile(host, state, detail, devices))
     return found
 

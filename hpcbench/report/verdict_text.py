@@ -1,7 +1,7 @@
 """The verdict as text and as JSON, and the commands that retest its suspects."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -61,15 +61,43 @@ def shortfall(suspect: Suspect) -> str:
     return f"{metric}{figure(suspect.value)} {suspect.unit}, {gap} {expected}"
 
 
+def _devices(suspects: Iterable[Suspect]) -> str:
+    numbers = sorted({suspect.device for suspect in suspects if suspect.device is not None})
+    return f"device{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}" if numbers else ""
+
+
+def node_name(suspects: list[Suspect]) -> str:
+    """Of one node's suspects: the node, and those of its GPUs that are named."""
+    return f"{suspects[0].node} {_devices(suspects)}".rstrip()
+
+
+def by_benchmark(suspects: list[Suspect]) -> dict[str, Suspect]:
+    """Of one node's suspects: the worst in each benchmark, under a name that says which GPUs it covers."""
+    groups: dict[str, list[Suspect]] = {}
+    for suspect in suspects:
+        groups.setdefault(suspect.benchmark, []).append(suspect)
+    everywhere = _devices(suspects)
+    return {
+        name if _devices(own) == everywhere else f"{name} ({_devices(own) or 'whole node'})": own[0]
+        for name, own in groups.items()
+    }
+
+
 def evidence_of(suspects: list[Suspect]) -> list[str]:
-    """Each kind of difference once, from the benchmark where the place is slowest."""
-    by_label: dict[str, str] = {}
-    for line in (line for suspect in suspects for line in suspect.evidence):
-        by_label.setdefault(line.partition(":")[0], line)
-    lines = list(by_label.values())
-    if any("(peers: " in line for line in lines):
-        return [line for line in lines if not line.startswith(("Nothing differs", "No readings"))]
-    return lines
+    """Of one node's suspects: each kind of difference once, as it was where the node is slowest."""
+    lines: dict[str, str] = {}
+    showing: dict[str, list[Suspect]] = {}
+    for suspect in suspects:
+        for line in suspect.evidence:
+            lines.setdefault(label := line.partition(":")[0], line)
+            showing.setdefault(label, []).append(suspect)
+    if any("(peers: " in line for line in lines.values()):
+        lines = {label: line for label, line in lines.items() if not label.startswith(("Nothing", "No "))}
+    alike = ("", _devices(suspects))
+    return [
+        line if (devices := _devices(showing[label])) in alike else f"{line}, on {devices}"
+        for label, line in lines.items()
+    ]
 
 
 def failure_lines(failures: list[Failure]) -> Iterator[str]:
@@ -108,7 +136,7 @@ def verdict_json(results: Results, verdict: Verdict, retest: str | None) -> Any:
             "passed": verdict.passed,
             "hostlist": verdict.hostlist,
             "failures": [asdict(failure) for failure in verdict.failures],
-            "suspects": [asdict(suspect) for place in verdict.by_place().values() for suspect in place],
+            "suspects": [asdict(suspect) for own in verdict.by_node().values() for suspect in own],
             "retest": retest,
             "judged": [row.name for row in results.rows if row.name in verdict.judged],
             "notes": verdict.notes,
@@ -136,15 +164,16 @@ def verdict_text(
 
 
 def _suspect_lines(verdict: Verdict) -> Iterator[str]:
-    places = verdict.by_place()
-    for (node, device), suspects in list(places.items())[:_SHOWN]:
-        yield click.style(one_line(place_name(node, device)), bold=True)
-        yield from (f"  {one_line(f'{one.benchmark}: {shortfall(one)}')}" for one in suspects[:3])
-        if rest := suspects[3:]:
-            yield f"  {one_line('also in ' + ', '.join(suspect.benchmark for suspect in rest))}"
+    nodes = verdict.by_node()
+    for suspects in list(nodes.values())[:_SHOWN]:
+        yield click.style(one_line(node_name(suspects)), bold=True)
+        worst = list(by_benchmark(suspects).items())
+        yield from (f"  {one_line(f'{name}: {shortfall(suspect)}')}" for name, suspect in worst[:3])
+        if worst[3:]:
+            yield f"  {one_line('also in ' + ', '.join(name for name, _ in worst[3:]), 500)}"
         yield from (f"  - {one_line(line, 500)}" for line in evidence_of(suspects))
-    if len(places) > _SHOWN:
-        yield f"and {len(places) - _SHOWN:,} more, which --json lists"
+    if len(nodes) > _SHOWN:
+        yield f"and {len(nodes) - _SHOWN:,} more nodes, which --json lists"
 
 
 def _next_steps(

@@ -27,6 +27,7 @@ TEXT_FACTS = (
     "backend",
     "transport",
     "interface",
+    "limited_by",
 )
 NUMERIC_FACTS = tuple(name for name in DEVICE_FACTS if name not in (*TEXT_FACTS, "index"))
 

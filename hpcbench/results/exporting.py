@@ -30,6 +30,7 @@ _MACHINE_TEXT = {
     "transport",
     "outcome",
     "kernel",
+    "limited_by",
     "cpu_model",
     "cpu_governor",
     "python",
@@ -127,7 +128,10 @@ def _row(row: RowResult, names: dict[str, str], scrub: Rename) -> RowResult:
         options="" if _is_users_own(row) else json.dumps(numeric),
         # A worker's reason may quote anything.
         skipped="skipped on the node" if row.skipped and row.outcomes else scrub(row.skipped),
-        **{key: scrub(getattr(row, key)) for key in ("unit", "summary", "node_class", "interface")},
+        unit=scrub(row.unit),
+        summary=scrub(row.summary),
+        node_class=scrub(row.node_class),
+        interface=scrub(row.interface),
     )
 
 

@@ -10,13 +10,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hpcbench.records.outcomes import FLAGS, Outcome
+from hpcbench.records.outcomes import Outcome
 from hpcbench.records.readings import CURVES, METRICS
 
 FORMAT_VERSION = 1
 CUBE = ("benchmark", "node", "device")
-
-ROW_FLAGS = FLAGS | {"split": "Its processes ran on unlike devices or batch sizes, so each kind has a row."}
 
 # Each row states the unit of its own rates.
 ROW_UNIT = "the benchmark's `unit`"
@@ -114,6 +112,11 @@ class RowResult:
     @property
     def ranks(self) -> int:
         return 1 if self.plan == "per_gpu" else self.node_count * self.slots
+
+    @property
+    def grows_with_nodes(self) -> bool:
+        """Bus bandwidth is defined to stay level, and a storage job spreads the same ranks over more nodes."""
+        return "busbw_gb_s" not in self.metrics and self.workload != "storage"
 
     @property
     def unfinished(self) -> int:

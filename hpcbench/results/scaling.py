@@ -9,23 +9,17 @@ POOR_SCALING = 0.5
 
 def scaling_curves(rows: list[RowResult]) -> list[list[RowResult]]:
     """The measured rows that differ only in their number of nodes, smallest first."""
-    families = defaultdict(list)
+    curves = defaultdict(list)
     for row in rows:
         if row.measured and row.plan != "per_gpu" and not row.pairs:
-            families[row.family, row.node_class].append(row)
-    curves = defaultdict(list)
-    for family, members in families.items():
-        for row in members:
             # Only a job on one node names its CPU.
-            on_gpus = all(member.model for member in members)
-            curves[family, row.model if on_gpus else ""].append(row)
+            curves[row.family, row.node_class, row.model if row.on_gpu else ""].append(row)
     ordered = (sorted(curve, key=lambda row: row.node_count) for curve in curves.values())
     return [curve for curve in ordered if curve[0].node_count != curve[-1].node_count]
 
 
 def ideal(smaller: RowResult, larger: RowResult) -> float:
-    """Bus bandwidth is defined so that it stays level as ranks are added. Other rates grow with them."""
-    return smaller.perf if "busbw_gb_s" in larger.metrics else smaller.perf * larger.ranks / smaller.ranks
+    return smaller.perf * larger.ranks / smaller.ranks if larger.grows_with_nodes else smaller.perf
 
 
 def add_scaling(rows: list[RowResult]) -> None:
