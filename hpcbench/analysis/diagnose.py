@@ -46,7 +46,7 @@ def _unfinished_or_failed(results: Results) -> Iterator[Failure]:
                 kind=problem.outcome,
                 benchmark=problem.row,
                 node=problem.host or None,
-                devices=tuple(int(device) for device in problem.devices.split(",") if device.isdecimal()),
+                devices=problem.device_numbers,
                 count=problem.count,
                 message=problem.message,
             )

@@ -69,7 +69,9 @@ def figures_in(results: Results, position: int, group: str, variable: str) -> Fi
     array = results.array(group, variable)
     if array is None or array.dtype == object or array.ndim < 2:
         return None
-    places = np.nonzero(np.isfinite(array[position]))
+    places = np.nonzero(
+        np.isfinite(array[position]) & ((array[position] > 0) | (not variable.endswith("perf")))
+    )
     if not len(places[0]):
         return None
     devices = places[1] if group == "devices" else np.full(len(places[0]), WHOLE_NODE)

@@ -9,13 +9,15 @@ from markupsafe import Markup
 
 from hpcbench.analysis.figures import MIN_PEERS, Figures
 from hpcbench.analysis.history import Entry
-from hpcbench.report.svg import Axis, Chart, linear, logarithmic
+from hpcbench.report.svg import HEIGHT, Axis, Chart, linear, logarithmic
 from hpcbench.report.verdict_text import place_name
 from hpcbench.report.words import figure, plural
 from hpcbench.results.model import Results, RowResult
 from hpcbench.results.scaling import ideal
 
-_MOST_DOTS = 64
+_MOST_DOTS = 16
+_MOST_ALARMS = 64
+_BINS = 50
 _MOST_TIPS = 16
 _STRIP = (-0.25, 0.10)
 
@@ -56,46 +58,50 @@ def strip(figures: Figures | None) -> Markup | None:
 def spread(figures: Figures | None, noun: str) -> Panel | None:
     if not figures or len(figures.values) < 2:
         return None
-    values, norm, unit = figures.values, figures.norm, figures.row.unit
-    x = linear(unit, min(values.min(), max(norm.limit, 0)) * 0.99, values.max() * 1.01)
-    title, slow = f"Spread over {plural(len(values), noun)}", _slow(figures)
-    legend = [("dot", f"one {noun}")]
-
-    def tip(which: int) -> str:
-        gap = values[which] / norm.median - 1
-        return f"{place_name(*figures.place(which))}: {figure(values[which])} {unit} ({gap:+.1%})"
-
-    bins = ((values - x.low) / (x.high - x.low) * 60).astype(int).tolist()
-    if len(values) > _MOST_DOTS:
-        counts, width = Counter(bins), (x.high - x.low) / 60
-        chart = Chart(title, x, linear(f"{noun}s", 0, max(counts.values()), whole=True))
-        for at, count in sorted(counts.items()):
-            left = x.low + at * width
-            chart.box(
-                left,
-                left + width,
-                count,
-                f"{figure(left)} to {figure(left + width)} {unit}: {count:,}",
-                "bar",
-            )
-        lifted = 0.08 * (chart.y.high if chart.y else 0)
-        for which in np.argsort(values)[: min(slow.sum(), _MOST_DOTS)].tolist():
-            chart.alarm(values[which], lifted, tip(which))
-        legend = []
-    else:
-        chart, stacked = Chart(title, x, None), Counter[int]()
-        step = min(0.06, 0.9 / max(Counter(bins).values()))
-        for which, at in enumerate(bins):
-            stacked[at] += 1
-            (chart.alarm if slow[which] else chart.dot)(values[which], stacked[at] * step, tip(which))
-        lifted = step * stacked[min(bins)]
-    if slow.any():
-        chart.label(values.min(), lifted, place_name(*figures.place(int(values.argmin()))))
-        legend.append(("alarm", "suspect"))
+    values, norm = figures.values, figures.norm
+    x = linear(figures.row.unit, min(values.min(), max(norm.limit, 0)) * 0.99, values.max() * 1.01)
+    title = f"Spread over {plural(len(values), noun)}"
+    chart = _dot_plot(figures, title, x) if len(values) <= _MOST_DOTS else _histogram(figures, title, x, noun)
     chart.upright(norm.median, "median", "median", "start")
     if len(values) >= MIN_PEERS and norm.limit > 0:
         chart.upright(norm.limit, "suspect below", "limit", "end")
-    return Panel(title, chart.markup(), legend)
+    return Panel(title, chart.markup(), [("alarm", "under the limit")] * bool(_slow(figures).any()))
+
+
+def _tip(figures: Figures, which: int) -> str:
+    value = float(figures.values[which])
+    gap = value / figures.norm.median - 1
+    return f"{place_name(*figures.place(which))}: {figure(value)} {figures.row.unit} ({gap:+.1%})"
+
+
+def _dot_plot(figures: Figures, title: str, x: Axis) -> Chart:
+    places = [figures.place(which) for which in range(len(figures.values))]
+    one_node = len({node for node, _ in places}) == 1
+    short = [(node.partition(".")[0][-11:], device) for node, device in places]
+    names = [node if at is None else f"device {at}" if one_node else f"{node}:{at}" for node, at in short]
+    y = Axis("", len(names) - 0.4, -0.6, list(enumerate(names)))
+    chart = Chart(title, x, y, max(HEIGHT, 16 * len(names)))
+    for which, (value, slow) in enumerate(zip(figures.values.tolist(), _slow(figures), strict=True)):
+        (chart.alarm if slow else chart.dot)(value, which, _tip(figures, which))
+    return chart
+
+
+def _histogram(figures: Figures, title: str, x: Axis, noun: str) -> Chart:
+    values, width = figures.values, (x.high - x.low) / _BINS
+    counts = Counter(((values - x.low) / width).astype(int).tolist())
+    y = linear(f"{noun}s", 0, max(counts.values()), whole=True)
+    chart = Chart(title, x, y)
+    for at, count in sorted(counts.items()):
+        left = x.low + at * width
+        chart.box(
+            left, left + width, count, f"{figure(left)} to {figure(left + width)} {x.title}: {count:,}", "bar"
+        )
+    slowest = np.argsort(values, kind="stable")[: min(_slow(figures).sum(), _MOST_ALARMS)].tolist()
+    for which in slowest:
+        chart.alarm(values[which], 0.08 * y.high, _tip(figures, which))
+    if slowest:
+        chart.label(values[slowest[0]], 0.08 * y.high, place_name(*figures.place(slowest[0])))
+    return chart
 
 
 def _curve(

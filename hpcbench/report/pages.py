@@ -65,6 +65,7 @@ def _environment() -> jinja2.Environment:
         words.place_of,
         words.printable,
         words.per,
+        words.margin,
     )
     environment.filters |= {
         helper.__name__: helper

@@ -17,7 +17,7 @@ from hpcbench.inputs.units import format_bytes
 from hpcbench.report import charts
 from hpcbench.report.tiles import tiles
 from hpcbench.report.verdict_text import failure_lines, headline, retest_command
-from hpcbench.report.words import failures_by_cause, figure, per
+from hpcbench.report.words import failures_by_cause, figure
 from hpcbench.results.model import UNITS, Results, RowResult
 from hpcbench.results.parts import commonest_first
 from hpcbench.results.scaling import scaling_curves
@@ -77,10 +77,6 @@ class BenchmarkView:
     @cached_property
     def figures(self) -> Figures | None:
         return figures_of(self.results, self.position)
-
-    @property
-    def per(self) -> str:
-        return per(self.row)
 
     @property
     def strip(self) -> Markup | None:

@@ -62,9 +62,11 @@ def render_site(path: Path, at_hand: dict[Path, tuple[str, Results]] | None = No
                 continue
             try:
                 digest = _render_run(path, file, folder, at_hand)
-            except UserError as error:
+            except (UserError, ArithmeticError, LookupError, TypeError, ValueError) as error:
+                # One site's strange numbers must not take the others' pages down.
                 name = str(file.relative_to(path))
-                site.left_out[name] = str(error).replace(str(file), name)
+                reason = str(error) if isinstance(error, UserError) else f"{file} cannot be drawn: {error!r}."
+                site.left_out[name] = reason.replace(str(file), name)
                 continue
             shown[folder] = digest
             if shown.setdefault((digest.info.run_id, digest.info.created), digest) is digest:

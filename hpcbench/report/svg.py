@@ -33,7 +33,7 @@ def linear(title: str, low: float, high: float, *, whole: bool = False, suffix: 
     """Widened to round numbers."""
     if not high - low > 1e-9 * max(abs(high), 1e-200):
         low, high = low - (abs(low) * 0.05 or 0), high + (abs(high) * 0.05 or 1)
-    rough = max((high - low) / 4.5, 1 if whole else 0)
+    rough = max((high - low) / 5.5, 1 if whole else 0)
     power = 10.0 ** math.floor(math.log10(rough))
     step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough)
     values = [count * step for count in range(math.floor(low / step), math.ceil(high / step) + 1)]
@@ -47,7 +47,7 @@ def logarithmic(title: str, values: Sequence[float], text: Callable[[float], str
 
 
 class Chart:
-    def __init__(self, description: str, x: Axis, y: Axis | None, height: int = HEIGHT) -> None:
+    def __init__(self, description: str, x: Axis, y: Axis, height: int = HEIGHT) -> None:
         self.description, self.x, self.y, self.height = description, x, y, height
         self._marks: list[str] = []
 
@@ -55,7 +55,7 @@ class Chart:
         return 100 * self.x.share(value)
 
     def down(self, value: float) -> float:
-        return self.height * (1 - (self.y.share(value) if self.y else value))
+        return self.height * (1 - self.y.share(value))
 
     def path(self, xs: Iterable[float], ys: Iterable[float], style: str) -> None:
         points = " ".join(f"{self.across(x):.2f},{self.down(y):.1f}" for x, y in zip(xs, ys, strict=True))
@@ -95,7 +95,7 @@ class Chart:
     def markup(self) -> Markup:
         bottom = self.height
         axes = [f'<line class="axis" x2="100%" y1="{bottom}" y2="{bottom}"/>']
-        for value, text in self.y.ticks if self.y else ():
+        for value, text in self.y.ticks:
             y = f"{self.down(value):.1f}"
             axes.append(f'<line class="grid" x2="100%" y1="{y}" y2="{y}"/>')
             axes.append(f'<text x="-8" y="{y}" dy="4" text-anchor="end">{escape(text)}</text>')
@@ -104,10 +104,10 @@ class Chart:
             axes.append(f'<line class="axis" x1="{x}" x2="{x}" y1="{bottom}" y2="{bottom + 4}"/>')
             axes.append(f'<text x="{x}" y="{bottom + 18}" text-anchor="middle">{escape(text)}</text>')
         axes.append(f'<text x="50%" y="{bottom + 36}" text-anchor="middle">{escape(self.x.title)}</text>')
-        if self.y:
+        if self.y.title:
             turn = f'transform="rotate(-90)" x="{-bottom // 2}" y="-50" text-anchor="middle"'
             axes.append(f"<text {turn}>{escape(self.y.title)}</text>")
         head = f'<svg height="{bottom}" role="img" aria-label="{escape(self.description)}">'
         return Markup(
-            f'<div class="chart{"" if self.y else " flat"}">{head}{"".join(axes + self._marks)}</svg></div>'
+            f'<div class="chart{"" if self.y.title else " named"}">{head}{"".join(axes + self._marks)}</svg></div>'
         )

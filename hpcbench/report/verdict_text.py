@@ -11,7 +11,7 @@ from hpcbench.analysis.findings import Failure, Suspect, Verdict
 from hpcbench.cluster.hostlist import compress
 from hpcbench.report.tabular import without_nan
 from hpcbench.report.terminal import section, title_of
-from hpcbench.report.words import figure, one_line, outcome_words, plural
+from hpcbench.report.words import device_words, figure, one_line, outcome_words, plural
 from hpcbench.results.model import Results, caveats
 
 _SHOWN = 40
@@ -62,8 +62,7 @@ def shortfall(suspect: Suspect) -> str:
 
 
 def _devices(suspects: Iterable[Suspect]) -> str:
-    numbers = sorted({suspect.device for suspect in suspects if suspect.device is not None})
-    return f"device{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}" if numbers else ""
+    return device_words(suspect.device for suspect in suspects if suspect.device is not None)
 
 
 def node_name(suspects: list[Suspect]) -> str:
@@ -107,7 +106,7 @@ def failure_lines(failures: list[Failure]) -> Iterator[str]:
     for (benchmark, kind, message), group in alike.items():
         hosts = compress(failure.node for failure in group if failure.node)
         if len(group) == 1 and hosts and group[0].devices:
-            hosts += f" device {','.join(map(str, group[0].devices))}"
+            hosts += f" {device_words(group[0].devices)}"
         subject = " on ".join(filter(None, (benchmark, one_line(hosts, 120))))
         what = "" if kind.startswith(("under_", "not")) else outcome_words(kind)
         yield one_line(": ".join(filter(None, (subject, what, message))), 700)

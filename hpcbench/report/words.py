@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 
 from hpcbench.cluster.hostlist import compress
 from hpcbench.records.outcomes import Outcome
@@ -9,6 +10,7 @@ from hpcbench.results.model import Problem, RowResult
 from hpcbench.results.score import Totals
 
 MISSING = "-"
+_COUNTED = {Outcome.NODE_FAILURE: "lost with a node", Outcome.TIMEOUT: "timed out"}
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -57,7 +59,9 @@ def outcome_words(outcome: str) -> str:
 def outcomes_of(row: RowResult) -> str:
     """Those other than ok."""
     counts = ((outcome, row.outcomes.get(outcome, 0)) for outcome in Outcome if outcome is not Outcome.OK)
-    return ", ".join(f"{count} {outcome_words(outcome)}" for outcome, count in counts if count)
+    return ", ".join(
+        f"{count:,} {_COUNTED.get(outcome) or outcome_words(outcome)}" for outcome, count in counts if count
+    )
 
 
 def coverage(total: Totals) -> str:
@@ -66,10 +70,21 @@ def coverage(total: Totals) -> str:
     return f"from {total.scored_rows} of {plural(total.weighted_rows, 'weighted benchmark')}"
 
 
+def device_words(numbers: Iterable[int]) -> str:
+    """Such as "devices 0-3,6"."""
+    known = set(numbers)
+    ranges = compress(map(str, known)).strip("[]")
+    return f"device{'s' * (len(known) > 1)} {ranges}" if known else ""
+
+
+def margin(interval_pct: float) -> str:
+    return "" if math.isnan(interval_pct) else "<0.1%" if interval_pct < 0.05 else f"{interval_pct:.1f}%"
+
+
 def place_of(problems: list[Problem]) -> str:
     hosts = compress(problem.host for problem in problems if problem.host)
     if len(problems) == 1 and hosts and problems[0].devices:
-        return f"{hosts} device {problems[0].devices}"
+        return f"{hosts} {device_words(problems[0].device_numbers)}"
     return hosts
 
 

@@ -142,6 +142,10 @@ class Problem:
     # It was stopped from outside, so the cause lies elsewhere.
     stopped: bool = False
 
+    @property
+    def device_numbers(self) -> tuple[int, ...]:
+        return tuple(int(device) for device in self.devices.split(",") if device.isdecimal())
+
 
 @dataclass
 class Results:

@@ -1,7 +1,5 @@
 """Checks that a file from elsewhere has the shapes and the kinds of values that its readers rely on."""
 
-import math
-
 from hpcbench.records.outcomes import Outcome
 from hpcbench.records.readings import CURVES
 from hpcbench.results.detail import NUMERIC_FACTS, TEXT_FACTS
@@ -49,7 +47,7 @@ def _is_sane(row: RowResult) -> bool:
     numbers = [value for value in (*vars(row).values(), *row.metrics.values()) if isinstance(value, float)]
     counted = 0 <= row.fail <= row.n and min(row.slots, row.node_count) >= 1
     planned = row.plan in ("per_gpu", "per_node", "multinode") and row.weight >= 0
-    return counted and planned and not any(map(math.isinf, numbers)) and not row.perf <= 0
+    return counted and planned and not any(abs(value) > 1e30 for value in numbers) and not row.perf < 1e-30
 
 
 def _require(condition: bool, complaint: str) -> None:
