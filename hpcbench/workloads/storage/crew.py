@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
@@ -30,12 +31,18 @@ sys.exit(main(*sys.argv[2:]))
 class Orders:
     job: Job
     node: int
-    # By split: a file with the array of its files' names, which the ranks map and so share.
-    names: dict[str, Path]
+    # By split: the descriptor of an array of its files' names, which the ranks map and so share.
+    names: dict[str, int]
     output_folder: Path
     # New in each run, and the same on every rank.
     nonce: str
     host: dict[str, Any]
+
+
+def _tell(connection: Connection, message: bytes) -> None:
+    # A rank that has died is reported when it is next listened to.
+    with suppress(ConnectionError):
+        connection.send_bytes(message)
 
 
 class Crew:
@@ -68,7 +75,7 @@ class Crew:
             else:
                 yield [report for node in self._peers.all_gather(reports) for report in node]
             for _, connection, _ in self._members.values():
-                connection.send_bytes(b"")
+                _tell(connection, b"")
 
     def _start(self, rank: int) -> None:
         ours, theirs = Pipe()
@@ -77,13 +84,13 @@ class Crew:
         with theirs:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _RANK_PROGRAM, root, str(theirs.fileno()), str(rank)],
-                pass_fds=[theirs.fileno()],
+                pass_fds=[theirs.fileno(), *self._orders.names.values()],
                 stdin=subprocess.DEVNULL,
                 env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
             )
         self._members[ours.fileno()] = (rank, ours, process)
         self._poll.register(ours, select.POLLIN)
-        ours.send(self._orders)
+        _tell(ours, pickle.dumps(self._orders))
 
     def _hear_all(self) -> list[bytes]:
         """One message from each rank. A rank's error or death ends the wait at once."""

@@ -57,6 +57,7 @@ def to_newest_names(given: Tree, *, one_source: bool = False) -> Tree:
             del tree[section]
     for old, new in _RENAMED.items():
         _move(tree, old, new, one_source)
+    _dimensions_to_length(tree)
     return tree
 
 
@@ -126,7 +127,7 @@ def _refuse_object_stores(tree: Tree) -> None:
 
 
 def _translate_meanings(tree: Tree) -> None:
-    if (profiler := str(get(tree, "workflow.profiling")).lower()) in (
+    if (profiler := str(get(tree, "workflow.profiling", "")).lower()) in (
         "iostat",
         "none",
         "darshan",
@@ -141,6 +142,9 @@ def _translate_meanings(tree: Tree) -> None:
             raise ValueError("reader.odirect should be true or false")
         if infer_types(direct):
             put(tree, "reader.cache", "direct")
+
+
+def _dimensions_to_length(tree: Tree) -> None:
     if (sides := infer_types(pop(tree, "dataset.record_dims"))) not in (_ABSENT, []):
         if not isinstance(sides, list) or not all(isinstance(side, int) for side in sides):
             raise ValueError("dataset.record_dims should be a list of whole numbers")

@@ -5,7 +5,7 @@ import secrets
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,7 +40,7 @@ class Run:
     began: float
 
 
-def require_memory(job: Job) -> None:
+def _require_memory(job: Job) -> None:
     """Batches are dropped once read, but a job that could not hold them could never train."""
     ranks, memory, reader = len(job.ranks_on(0)), psutil.virtual_memory().total, job.options.reader
     batch = max((split.batch_size for split in job.splits_read), default=0) * job.recipe.length
@@ -81,7 +81,7 @@ def _progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
 
 def run(job: Job, peers: Peers, folder: Path, on_epoch: Callable[[Epoch], None] = lambda epoch: None) -> Run:
     """Generates first if the workflow asks. Node 0 writes the outputs, and every node returns the totals."""
-    require_memory(job)
+    peers.on_each(lambda: _require_memory(job))
     options = job.options
     profiled = options.workflow.profiling and options.profiling.profiler == "iostat"
     sampler = iostat.Sampler(options.profiling.iostat_devices) if profiled else None
@@ -89,12 +89,11 @@ def run(job: Job, peers: Peers, folder: Path, on_epoch: Callable[[Epoch], None] 
     host, began = outputs.describe_host(), time.time()
     log = outputs.Log(job, folder) if peers.node == 0 else None
     try:
-        with tempfile.TemporaryDirectory(prefix="hpcbench-") as scratch, sampler or nullcontext():
-            files = {split: Path(scratch, f"{split}.npy") for split in names}
-            for split, file in files.items():
-                np.save(file, names[split])
-            with Crew(Orders(job, peers.node, files, folder, nonce, host), peers) as crew:
-                totals = _follow(job, crew, log, on_epoch)
+        with ExitStack() as stack:
+            shared = {split: stack.enter_context(_in_a_file(array)) for split, array in names.items()}
+            stack.enter_context(sampler or nullcontext())
+            crew = stack.enter_context(Crew(Orders(job, peers.node, shared, folder, nonce, host), peers))
+            totals = _follow(job, crew, log, on_epoch)
         hosts, samples = zip(*peers.all_gather((host, sampler and sampler.host)), strict=True)
     finally:
         if peers.node == 0 and job.checkpoints_written and not options.checkpoint.keep_files:
@@ -109,6 +108,15 @@ def run(job: Job, peers: Peers, folder: Path, on_epoch: Callable[[Epoch], None] 
         outputs.write_json(folder / "per_epoch_stats.json", outputs.per_epoch_stats(totals))
         outputs.write_json(folder / "summary.json", summary)
     return Run(job, totals, summary, began)
+
+
+@contextmanager
+def _in_a_file(array: np.ndarray) -> Iterator[int]:
+    """Its descriptor. The file has no name, so a killed run leaves nothing behind."""
+    with tempfile.TemporaryFile() as file:
+        np.save(file, array)
+        file.flush()
+        yield file.fileno()
 
 
 def _prepare(job: Job, folder: Path) -> dict[str, np.ndarray]:

@@ -48,8 +48,12 @@ class Generator:
         self.provenance = Provenance(folder, recipe)
 
     def missing_bytes(self) -> int:
-        if not self.provenance.folder.exists():
-            return sum(self.counts.values()) * self.recipe.file_bytes
+        folder, files = self.provenance.folder, sum(self.counts.values())
+        # Without a look at each name, where the files are plainly not there.
+        if not any((folder / split).exists() for split in self.counts) or _cannot_exist(
+            folder, files, self.recipe
+        ):
+            return files * self.recipe.file_bytes
         return sum(1 for _ in self._wanted()) * self.recipe.file_bytes
 
     def generate(self, advance: Callable[[int], None], workers: int) -> None:
@@ -163,6 +167,10 @@ class Generator:
                 with suppress(OSError):
                     os.unlink(draft + part)
             raise write_error(path, error) from None
+
+
+def _cannot_exist(folder: Path, files: int, recipe: Recipe) -> bool:
+    return 0 < shutil.disk_usage(folder).total < files * max(512, recipe.file_bytes // 2)
 
 
 def sync(path: str | Path) -> None:

@@ -11,6 +11,8 @@ from hpcbench.workloads.storage.options import Delay, StorageOptions
 from hpcbench.workloads.storage.recipe import Recipe
 
 MAX_RANKS_PER_NODE = 1024
+# A rank keeps three numbers for each.
+MAX_STEPS_PER_EPOCH = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -205,6 +207,8 @@ class Job:
         for split in self.splits_read:
             training = split.name == "train"
             least = excluded.exclude_start_steps + excluded.exclude_end_steps + 1 if training else 1
+            if split.steps > MAX_STEPS_PER_EPOCH:
+                yield f"an epoch of {split.steps:,} steps is past the limit of {MAX_STEPS_PER_EPOCH:,}"
             if split.steps >= least:
                 continue
             if self._steps(split.files, split.batch_size) >= least:

@@ -93,9 +93,9 @@ class _Reader:
             count += arrived
             if count >= self.turn:
                 break
-        self.reading += time.perf_counter() - began
         if self.preprocess and count:
             time.sleep(self.preprocess(count))
+        self.reading += time.perf_counter() - began
         return count
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from hpcbench.errors import BenchmarkFailed, UserError
 
@@ -25,18 +25,22 @@ class Peers:
     def close(self) -> None:
         pass
 
+    def on_each(self, work: Callable[[], Value]) -> list[Value]:
+        """Every node does the work. If one of them is refused, all of them raise its error."""
+        result: Any
+        try:
+            result = work()
+        except (UserError, BenchmarkFailed) as error:
+            result = error
+        results = self.all_gather(result)
+        for result in results:
+            if isinstance(result, UserError | BenchmarkFailed):
+                raise result
+        return results
+
     def from_first(self, work: Callable[[], Value]) -> Value:
         """Node 0 does the work, and every node gets its result or its error."""
-        result: Any = None
-        try:
-            result = work() if self.node == 0 else None
-        except (UserError, BenchmarkFailed) as error:
-            self.all_gather(error)
-            raise
-        result = self.all_gather(result)[0]
-        if isinstance(result, UserError | BenchmarkFailed):
-            raise result
-        return result
+        return cast(Value, self.on_each(work if self.node == 0 else lambda: None)[0])
 
 
 class _Distributed(Peers):

@@ -97,7 +97,8 @@ class Rank:
     def _paths(self, split: Split) -> Callable[[int], str]:
         if split.name not in self.orders.names:
             return str
-        names, folder = np.load(self.orders.names[split.name], mmap_mode="r"), self.job.data_folder
+        names = np.load(f"/proc/self/fd/{self.orders.names[split.name]}", mmap_mode="r")
+        folder = self.job.data_folder
         return lambda index: f"{folder}/{os.fsdecode(names[index])}"
 
     def _watch(self, split: Split, share: Share, path_of: Callable[[int], str]) -> page_cache.Watch:

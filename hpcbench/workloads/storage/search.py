@@ -69,7 +69,6 @@ def find_max_ranks(job: Job, peers: Peers, folder: Path) -> Search:
     def passes(replicas: int) -> bool:
         trial = job.search_trial(replicas * unit)
         try:
-            peers.from_first(lambda: engine.require_memory(trial))
             run = trials[trial.ranks] = engine.run(trial, peers, folder / f"ranks-{trial.ranks}")
         except (NoSpace, engine.TooLittleMemory) as refusal:
             if not trials:

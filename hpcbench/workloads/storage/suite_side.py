@@ -135,9 +135,10 @@ def _slowest_seconds(job: Job) -> float:
         reading = samples * len(job.ranks_on(0)) * recipe.length / _SLOW_BYTES_PER_S
         # Each file is opened to evict it, and again to read it.
         opening = 2 * _SLOW_OPEN_S * min(split.files, samples)
-        seconds += passes * (
-            max(split.steps * split.delay.expected / _SLOW_AU, reading) + preprocessing + opening
-        )
+        compute = passes * split.steps * split.delay.expected
+        # A long run gets less slack, or its deadline would pass most partitions' limits.
+        stalling = min(compute / _SLOW_AU, 1.4 * compute + 3600)
+        seconds += max(stalling, passes * reading) + passes * (preprocessing + opening)
     transfers = job.checkpoints_written + job.checkpoints_read
     pause = job.options.checkpoint.time_between_checkpoints or 0
     seconds += transfers * (pause + job.checkpoint_bytes / job.nodes / (2 * _SLOW_BYTES_PER_S))

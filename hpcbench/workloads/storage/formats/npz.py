@@ -23,6 +23,8 @@ _DIRECTORY = b"PK\1\2"
 _END = b"PK\5\6"
 _LOCAL_HEADER = struct.Struct("<HHHHHIIIHH")
 _IN_ZIP64 = 0xFFFFFFFF
+# 1 January 1980, so that equal seeds give equal files.
+_FIRST_DAY = 0x21
 
 
 class _Member(NamedTuple):
@@ -41,13 +43,57 @@ def write(path: Path, recipe: Recipe, side: int, noise: Noise) -> None:
         ),
         "y.npy": chain([npy.header("<i8", (recipe.samples,))], labels),
     }
+    (_write_deflated if recipe.compression == "zip" else _write_plain)(path, members)
+
+
+def _write_deflated(path: Path, members: dict[str, Iterable[bytes | memoryview]]) -> None:
     with zipfile.ZipFile(path, "w") as archive:
         for name, pieces in members.items():
             entry = zipfile.ZipInfo(name)
-            entry.compress_type = zipfile.ZIP_DEFLATED if recipe.compression == "zip" else zipfile.ZIP_STORED
+            entry.compress_type = zipfile.ZIP_DEFLATED
             with archive.open(entry, "w", force_zip64=True) as member:
                 for piece in pieces:
                     member.write(piece)
+
+
+def _write_plain(path: Path, members: dict[str, Iterable[bytes | memoryview]]) -> None:
+    """Not through zipfile, whose checksum takes as long as the writing. Sizes are always in Zip64's form."""
+    directory = b""
+    with path.open("wb") as file:
+        for name, pieces in members.items():
+            offset, crc, size = file.tell(), 0, 0
+            file.seek(offset + len(_headers(name, crc, size, offset)[0]))
+            for piece in pieces:
+                crc, size = crc32(piece, crc), size + file.write(piece)
+            local, central = _headers(name, crc, size, offset)
+            file.seek(offset)
+            file.write(local)
+            file.seek(size, io.SEEK_CUR)
+            directory += central
+        start, count = file.tell(), len(members)
+        file.write(directory)
+        file.write(
+            b"PK\6\6" + struct.pack("<QHHIIQQQQ", 44, 45, 45, 0, 0, count, count, len(directory), start)
+        )
+        file.write(b"PK\6\7" + struct.pack("<IQI", 0, start + len(directory), 1))
+        file.write(
+            _END + struct.pack("<HHHHIIH", 0, 0, count, count, len(directory), min(start, _IN_ZIP64), 0)
+        )
+
+
+def _headers(name: str, crc: int, size: int, offset: int) -> tuple[bytes, bytes]:
+    """A member's own header, and its entry in the directory."""
+    shared = (45, 0, 0, 0, _FIRST_DAY, crc, _IN_ZIP64, _IN_ZIP64, len(name))
+    local = (
+        _MEMBER + _LOCAL_HEADER.pack(*shared, 20) + name.encode() + struct.pack("<HHQQ", 1, 16, size, size)
+    )
+    central = (
+        _DIRECTORY
+        + b"\x2d\0"
+        + _LOCAL_HEADER.pack(*shared, 28)
+        + struct.pack("<HHHII", 0, 0, 0, 0, _IN_ZIP64)
+    )
+    return local, central + name.encode() + struct.pack("<HHQQQ", 1, 24, size, size, offset)
 
 
 def sample_bytes(source: Source, recipe: Recipe) -> float:
