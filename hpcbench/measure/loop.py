@@ -61,7 +61,7 @@ def measure(
     on_window: Callable[[float, float], None] = lambda items, seconds: None,
 ) -> Timing:
     """`on_window` hears, off the clock, of each window's work over all ranks and of its seconds."""
-    if not (math.isfinite(step.items) and step.items >= 0):
+    if not (math.isfinite(step.items) and step.items > 0):
         raise BenchmarkFailed(f"a step's items must be a positive number, not {step.items}.")
     steps = warm_up(step, device, settings.window)
     items = device.over_ranks("sum", steps * step.items)

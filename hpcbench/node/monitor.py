@@ -88,7 +88,7 @@ class Monitors:
     def _follow_gpu(self, uuid: str, samples: list[dict[str, Any]]) -> None:
         sensors = nvidia.sensors(uuid, self._root) or amd.sensors(uuid, self._root)
         while sensors and not self._stop.is_set():
-            sample = {"time": time.time()} | read(sensors)
+            sample: dict[str, Any] = {"time": time.time()} | read(sensors)
             pids = set(sample.pop("pids", ()))
             # When none is ours, the driver's process ids are from outside our container.
             if pids & self._ours:

@@ -38,7 +38,12 @@ def process_group(device: Device, assignment: Assignment) -> Iterator[Callable[[
         if log:
             log.show_warnings()
     # Not after a failure, when it could wait for ranks that are stuck in a collective.
-    device.over_ranks("max", 0)
+    leave_group()
+
+
+def leave_group() -> None:
+    # A barrier holds no tensor. A gloo thread that frees one while Python exits aborts the process.
+    dist.barrier()
     dist.destroy_process_group()
 
 

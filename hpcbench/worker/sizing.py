@@ -63,6 +63,7 @@ def fit_here(build: Callable[[Options], Step], options: Options, device: Device,
         for size in candidates(largest):
             trial = options.model_copy(update={"batch_size": size})
             fits = _fits(build, trial, device)
+            # Models hold cycles, so their memory would outlive the trial.
             gc.collect()
             device.release_memory()
             if fits:

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -135,14 +135,21 @@ def _check_arguments(bs: Any, n_batches: Any, n_seconds: Any, size: Any) -> None
 
 @contextmanager
 def _settings_restored() -> Iterator[None]:
-    backends = torch.backends
-    before = torch.get_float32_matmul_precision(), backends.cudnn.allow_tf32, backends.cudnn.benchmark
-    gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else None
+    cudnn: Any = torch.backends.cudnn
+    autotuning, old_switches = cudnn.benchmark, ("highest", True)
+    # The old switches cannot be read once the caller has set the new ones, which are for each operator.
+    with suppress(RuntimeError):
+        old_switches = torch.get_float32_matmul_precision(), cudnn.allow_tf32
+    operators: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul, cudnn.conv, cudnn.rnn]
+    new_switches = [operator.fp32_precision for operator in operators]
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     try:
-        with torch.random.fork_rng([] if gpu is None else [gpu]):
+        with torch.random.fork_rng(gpus):
             yield
     finally:
-        torch.set_float32_matmul_precision(before[0])
-        backends.cudnn.allow_tf32, backends.cudnn.benchmark = before[1:]
-        if gpu is not None:
-            torch.cuda.set_device(gpu)
+        torch.set_float32_matmul_precision(old_switches[0])
+        cudnn.benchmark, cudnn.allow_tf32 = autotuning, old_switches[1]
+        for operator, switch in zip(operators, new_switches, strict=True):
+            operator.fp32_precision = switch
+        if torch.cuda.is_initialized() and torch.cuda.current_device() != (before := gpus[0] if gpus else 0):
+            torch.cuda.set_device(before)

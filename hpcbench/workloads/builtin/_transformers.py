@@ -122,7 +122,7 @@ class TransformersOptions(ModelOptions):
             raise ValueError(f'"{self.model}" has no pretrained weights. {paths}')
         if self.model in PRESETS:
             return self
-        types = names_in_source("transformers", "models/auto/*.py", r'\(\s*"([\w-]+)",\s*"\w+Config"')
+        types = names_in_source("transformers", "models/auto/*.py", r'"([\w.-]+)"[,:]\s*"\w+Config"')
         if types and self.model not in types:
             hint = did_you_mean(self.model, [*PRESETS, *types])
             raise ValueError(f'"{self.model}" is not a preset or a model type. {paths} {hint}')

@@ -79,9 +79,13 @@ def create(
     settings = {"dtype": dtype, "attn_implementation": options.attention, "trust_remote_code": False}
     if options.pretrained and files:
         folder = files.path if files.path.is_dir() else files.path.parent
-        return auto.from_pretrained(folder, config=config, use_safetensors=True, **settings).to(where)
-    with where:
-        return auto.from_config(config, **settings)
+        model = auto.from_pretrained(folder, config=config, use_safetensors=True, **settings).to(where)
+    else:
+        with where:
+            model = auto.from_config(config, **settings)
+    # This check reads the tokens back to the host in every step.
+    model.base_model.warn_if_padding_and_no_attention_mask = lambda *tensors: None
+    return model
 
 
 def check_length(config: Any, length: int, what: str) -> None:

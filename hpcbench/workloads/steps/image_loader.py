@@ -61,7 +61,11 @@ class Loader:
     def next_batch(self) -> torch.Tensor:
         # The device's clock, so that a wait behind queued work does not count.
         with self._waits.lap():
-            pixels = next(self._batches)
+            try:
+                pixels = next(self._batches)
+            except BenchmarkFailed as error:
+                # A loader's worker wraps the message in its traceback.
+                raise BenchmarkFailed(str(error).rpartition("BenchmarkFailed: ")[2].strip()) from None
         self._unread -= len(pixels) * self._device.position.slots
         pixels = pixels.to(self._device.where, non_blocking=True)
         return pixels.to(torch.float32, memory_format=self._layout).sub_(127.5).div_(64)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
 
 from hpcbench.measure.device import Device
 from hpcbench.workloads.builtin._training import Optimizer
@@ -35,7 +36,11 @@ def replicated(model: nn.Module, device: Device) -> nn.Module:
     if device.position.world_size == 1:
         return model
     # A static graph allows for parameters that get no gradient, without a search in every step.
-    return nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True, static_graph=True)
+    model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True, static_graph=True)
+    if torch.distributed.get_backend() == "fake":
+        # A trial of --auto-batch, whose stand-in all-reduce returns no tensor.
+        model.register_comm_hook(None, noop_hook)
+    return model
 
 
 def compiled(model: nn.Module, wanted: bool) -> Callable[..., Any]:

@@ -16,8 +16,9 @@ from hpcbench.workloads.steps.training import compiled, make_optimizer, replicat
 def build(options: TransformerOptions, device: Device, files: ModelFolder | None = None) -> Step:
     device.use(options.precision)
     config = hugging_face.load_config(options, files)
-    config.use_cache = False
     task = hugging_face.task_of(config, options.stated_task)
+    # Without a cache, a decoder reads its positions back to the host to look for packed sequences.
+    config.use_cache = task == "causal_lm" and options.model in PRESETS
     batch = _batch(options, config, task, device)
     if options.parallel == "fsdp" and device.position.world_size > 1:
         where = torch.device("cpu" if options.pretrained else "meta")

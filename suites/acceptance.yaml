@@ -1,0 +1,26 @@
+# The part of `hardware` that is worth running on every node, in under 10 minutes a node.
+
+include: [hardware]
+
+burn:
+  max_duration: 5min
+  measure: {observations: 480}
+
+# The burn is an fp16 matmul already.
+matmul-fp16: {enabled: false}
+matmul-tf32: {enabled: false}
+matmul-fp8: {enabled: false}
+
+# All-reduce crosses the same links as these.
+all-gather: {enabled: false}
+reduce-scatter: {enabled: false}
+all-to-all: {enabled: false}
+send-receive: {enabled: false}
+_across_nodes: {enabled: false}
+
+all-reduce-all-nodes:
+  inherits: _across_nodes
+  enabled: true
+  description: One all-reduce over every selected node.
+  num_machines: all
+  options: {operation: all_reduce}
