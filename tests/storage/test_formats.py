@@ -3,6 +3,7 @@ import os
 import re
 import struct
 import zipfile
+import zlib
 from pathlib import Path
 
 import h5py
@@ -14,10 +15,12 @@ from PIL import Image
 
 from hpcbench.errors import BenchmarkFailed
 from hpcbench.workloads.storage import formats
+from hpcbench.workloads.storage.draft import Draft, checksum
 from hpcbench.workloads.storage.formats.tfrecord import masked, value
 from hpcbench.workloads.storage.generation import Generator
 from hpcbench.workloads.storage.loader import Files
 from hpcbench.workloads.storage.options import Dataset
+from hpcbench.workloads.storage.provenance import Provenance
 from hpcbench.workloads.storage.recipe import Recipe
 from hpcbench.workloads.storage.source import Buffer
 
@@ -80,6 +83,24 @@ def test_files_repeat_with_their_seed_and_do_not_compress(tmp_path, name, compre
     assert len({*first, other.read_bytes()}) == 5
     floor = 4 * recipe.samples * recipe.length if name == "csv" else sum(map(len, first))
     assert len(lzma.compress(b"".join(first), preset=1)) > 0.95 * floor
+
+
+@every_kind
+def test_a_stamp_has_the_whole_files_checksum(tmp_path, name, compression):
+    recipe = recipe_of(name, compression, length=10**6 if compression == "none" else 10**4)
+    (path,) = made(tmp_path, recipe)
+    assert next(Provenance(tmp_path, recipe).stamps("train"))[0].crc == zlib.crc32(path.read_bytes())
+
+
+@reusing_the_folder
+@given(st.lists(st.tuples(st.none() | st.integers(0, 40), st.binary(min_size=1, max_size=20)), min_size=1))
+def test_a_draft_knows_its_checksum_after_any_writes(tmp_path, writes):
+    with Draft(str(tmp_path / "draft")) as draft:
+        for offset, content in writes:
+            draft.seek(draft.tell() if offset is None else offset)
+            draft.write(content)
+        whole = (tmp_path / "draft").read_bytes()
+        assert checksum(draft.fileno(), len(whole), draft.run) == zlib.crc32(whole)
 
 
 def test_no_stretch_of_a_large_file_comes_twice(tmp_path):

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import io
 import os
 import shutil
 import threading
@@ -15,8 +16,9 @@ from hpcbench.errors import BenchmarkFailed, UserError
 from hpcbench.inputs.units import format_bytes
 from hpcbench.workloads.storage import formats
 from hpcbench.workloads.storage.dialects import note_once
-from hpcbench.workloads.storage.provenance import Provenance, Stamp, State, draft_of
-from hpcbench.workloads.storage.recipe import Recipe
+from hpcbench.workloads.storage.draft import Draft, draft_of
+from hpcbench.workloads.storage.provenance import Provenance, Stamp, State
+from hpcbench.workloads.storage.recipe import SPLITS, Recipe
 
 # A split, a file's index, and the total in its name.
 Wanted = tuple[str, int, int]
@@ -70,6 +72,9 @@ class Generator:
                     note_once(f"replacing the files that other settings generated in {outdated.folder}.")
                     outdated.remove()
                 self.provenance.save()
+                # DLIO lists both, even where one is empty.
+                for split in SPLITS:
+                    (self.provenance.folder / split).mkdir(exist_ok=True)
                 self._in_parallel(advance, workers)
         except OSError as error:
             raise write_error(error.filename or self.provenance.folder, error) from None
@@ -155,11 +160,13 @@ class Generator:
         try:
             os.makedirs(os.path.dirname(path), exist_ok=True)
             noise = Noise(f"{recipe.seed}/{split}/{index}", recipe.samples * side * side)
-            formats.module_of(recipe).write(Path(draft), recipe, side, noise)
+            with Draft(draft) as raw, io.BufferedRandom(raw, 2**19) as file:
+                formats.module_of(recipe).write(file, recipe, side, noise)
             for part in recipe.parts:
                 sync(draft + part)
             # The stamp comes first, so that no crash leaves a file of ours without one.
-            self.provenance.record(split, index, [Stamp.of(draft + part, total) for part in recipe.parts])
+            stamps = [Stamp.of(draft + part, total, None if part else raw.run) for part in recipe.parts]
+            self.provenance.record(split, index, stamps)
             for part in recipe.parts:
                 os.replace(draft + part, path + part)
         except OSError as error:

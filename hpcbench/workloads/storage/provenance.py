@@ -18,6 +18,7 @@ from zlib_ng.zlib_ng import crc32
 
 from hpcbench.errors import UserError
 from hpcbench.files import write_atomically
+from hpcbench.workloads.storage.draft import Run, checksum, draft_of
 from hpcbench.workloads.storage.recipe import SPLITS, Recipe
 
 FORMAT_VERSION = 1
@@ -43,20 +44,11 @@ class Stamp(NamedTuple):
     crc: int
 
     @classmethod
-    def of(cls, path: str | Path, total: int) -> Self:
+    def of(cls, path: str, total: int, known: Run | None = None) -> Self:
         with open(path, "rb", buffering=0) as file:
-            status = os.fstat(file.fileno())
-            head_crc = crc = crc32(file.read(_HEAD_BYTES))
-            buffer = memoryview(bytearray(min(status.st_size, 2**18)))
-            while count := file.readinto(buffer):
-                crc = crc32(buffer[:count], crc)
+            status, head_crc = os.fstat(file.fileno()), crc32(file.read(_HEAD_BYTES))
+            crc = checksum(file.fileno(), status.st_size, known or Run())
         return cls(total, status.st_size, status.st_mtime_ns, head_crc, crc)
-
-
-def draft_of(path: str) -> str:
-    """Where a file is written until it is whole."""
-    folder, name = os.path.split(path)
-    return os.path.join(folder, f".hpcbench-draft.{name}")
 
 
 class Provenance:

@@ -10,7 +10,6 @@ from typing import Self
 from hpcbench.workloads.storage.options import Dataset
 
 SPLITS = ("train", "valid")
-_CSV_ENDINGS = {"gzip": ".gz", "bz2": ".bz2", "zip": ".zip", "xz": ".xz"}
 # Bytes on disk for each byte of random samples: decimal text, or lossy coding.
 _EXPANSION = {"csv": 3.6, "jpeg": 0.6, "synthetic": 0}
 
@@ -54,7 +53,7 @@ class Recipe:
 
     @property
     def ending(self) -> str:
-        return f".{self.format}{_CSV_ENDINGS.get(self.compression, '') if self.format == 'csv' else ''}"
+        return f".{self.format}"
 
     @property
     def parts(self) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""File formats. Each module has `write(path, recipe, side, noise)`, and a reader of one of two kinds.
+"""File formats. Each module has `write(file, recipe, side, noise)`, and a reader of one of two kinds.
 
 A streamed format has `read(source, recipe, first, count)`, which yields counts of samples as they arrive,
 and `sample_bytes(source, recipe)`. The others have a class `Index`, which finds any one sample.

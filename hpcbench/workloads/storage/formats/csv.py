@@ -8,8 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -39,8 +38,8 @@ def _coded(raw: Any, recipe: Recipe, mode: Any) -> Iterator[Any]:
         yield raw
 
 
-def write(path: Path, recipe: Recipe, side: int, noise: Noise) -> None:
-    with path.open("wb") as raw, _coded(raw, recipe, "w") as file:
+def write(raw: BinaryIO, recipe: Recipe, side: int, noise: Noise) -> None:
+    with _coded(raw, recipe, "w") as file:
         # The label tells our files from others', whose first row is the same.
         file.write(_LABEL)
         for first in range(0, side * side, 2**16):

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from typing import BinaryIO
 
 import h5py
 import numpy as np
@@ -18,19 +18,18 @@ from hpcbench.workloads.storage.source import Damaged, Source, Stream
 _USER_BLOCK = 512
 
 
-def write(path: Path, recipe: Recipe, side: int, noise: Noise) -> None:
-    with path.open("w+b") as raw:
-        # Through a file object, a full disk is an ordinary OSError.
-        with h5py.File(raw, "w", userblock_size=_USER_BLOCK) as file:
-            file.create_dataset("labels", (recipe.samples,), np.int64)
-            chunked = recipe.chunk or recipe.compression != "none"
-            offset = _write_chunks(file, recipe, side, noise) if chunked else _reserve(file, recipe, side)
-        raw.seek(0)
-        raw.write(f"hpcbench {noise.label}\n".encode())
-        # Outside h5py, which lets one thread work at a time.
-        if offset is not None:
-            raw.seek(offset)
-            raw.writelines(noise.take(recipe.samples * side * side))
+def write(raw: BinaryIO, recipe: Recipe, side: int, noise: Noise) -> None:
+    # Through a file object, a full disk is an ordinary OSError.
+    with h5py.File(raw, "w", userblock_size=_USER_BLOCK) as file:
+        file.create_dataset("labels", (recipe.samples,), np.int64)
+        chunked = recipe.chunk or recipe.compression != "none"
+        offset = _write_chunks(file, recipe, side, noise) if chunked else _reserve(file, recipe, side)
+    raw.seek(0)
+    raw.write(f"hpcbench {noise.label}\n".encode())
+    # Outside h5py, which lets one thread work at a time.
+    if offset is not None:
+        raw.seek(offset)
+        raw.writelines(noise.take(recipe.samples * side * side))
 
 
 def _reserve(file: h5py.File, recipe: Recipe, side: int) -> int:

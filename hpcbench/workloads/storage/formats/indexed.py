@@ -1,6 +1,6 @@
 """Raw samples, with their offsets in .off.idx and their sizes in .sz.idx."""
 
-from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -12,10 +12,9 @@ from hpcbench.workloads.storage.source import Damaged, Source, naming
 _ENTRIES = BLOCK // 8
 
 
-def write(path: Path, recipe: Recipe, side: int, noise: Noise) -> None:
-    with path.open("wb") as file:
-        file.writelines(noise.take(recipe.samples * side * side))
-    with open(f"{path}.off.idx", "wb") as offsets, open(f"{path}.sz.idx", "wb") as sizes:
+def write(file: BinaryIO, recipe: Recipe, side: int, noise: Noise) -> None:
+    file.writelines(noise.take(recipe.samples * side * side))
+    with open(f"{file.name}.off.idx", "wb") as offsets, open(f"{file.name}.sz.idx", "wb") as sizes:
         for first in range(0, recipe.samples, _ENTRIES):
             samples = np.arange(first, min(first + _ENTRIES, recipe.samples), dtype="<u8")
             offsets.write((samples * side**2).data)

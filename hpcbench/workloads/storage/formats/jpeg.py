@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator
-from pathlib import Path
+from typing import BinaryIO
 
 from hpcbench.workloads.storage.formats.checks import agreeing
 from hpcbench.workloads.storage.noise import Noise
@@ -12,12 +12,12 @@ from hpcbench.workloads.storage.source import Cursor, Damaged, Source
 _FRAME_MARKS = (0xFFC0, 0xFFC1, 0xFFC2)
 
 
-def write(path: Path, recipe: Recipe, side: int, noise: Noise) -> None:
+def write(file: BinaryIO, recipe: Recipe, side: int, noise: Noise) -> None:
     from PIL import Image
 
     image = Image.frombytes("L", (side, side), noise.whole(side * side))
     # The comment tells our files from others', whose first bytes are the same tables.
-    image.save(path, "JPEG", comment=f"hpcbench {noise.label}")
+    image.save(file, "JPEG", comment=f"hpcbench {noise.label}")
 
 
 def _checked_header(cursor: Cursor, recipe: Recipe) -> float:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
-from pathlib import Path
+from typing import BinaryIO
 
 from hpcbench.workloads.storage.formats.checks import agreeing, byte_share
 from hpcbench.workloads.storage.noise import Noise
@@ -20,10 +20,9 @@ def header(dtype: str, shape: tuple[int, ...]) -> bytes:
     return _MAGIC + b"\1\0" + len(text).to_bytes(2, "little") + text.encode()
 
 
-def write(path: Path, recipe: Recipe, side: int, noise: Noise) -> None:
-    with path.open("wb") as file:
-        file.write(header("|u1", (side, side, recipe.samples)))
-        file.writelines(noise.take(side * side * recipe.samples))
+def write(file: BinaryIO, recipe: Recipe, side: int, noise: Noise) -> None:
+    file.write(header("|u1", (side, side, recipe.samples)))
+    file.writelines(noise.take(side * side * recipe.samples))
 
 
 def checked_header(start: bytes, size: int, recipe: Recipe) -> float:

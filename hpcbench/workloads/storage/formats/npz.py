@@ -7,8 +7,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
-from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, BinaryIO, NamedTuple
 
 from zlib_ng.zlib_ng import crc32
 
@@ -35,7 +34,7 @@ class _Member(NamedTuple):
     plain: bool
 
 
-def write(path: Path, recipe: Recipe, side: int, noise: Noise) -> None:
+def write(file: BinaryIO, recipe: Recipe, side: int, noise: Noise) -> None:
     labels = (bytes(min(BLOCK, 8 * recipe.samples - done)) for done in range(0, 8 * recipe.samples, BLOCK))
     members: dict[str, Iterable[bytes | memoryview]] = {
         "x.npy": chain(
@@ -43,11 +42,11 @@ def write(path: Path, recipe: Recipe, side: int, noise: Noise) -> None:
         ),
         "y.npy": chain([npy.header("<i8", (recipe.samples,))], labels),
     }
-    (_write_deflated if recipe.compression == "zip" else _write_plain)(path, members)
+    (_write_deflated if recipe.compression == "zip" else _write_plain)(file, members)
 
 
-def _write_deflated(path: Path, members: dict[str, Iterable[bytes | memoryview]]) -> None:
-    with zipfile.ZipFile(path, "w") as archive:
+def _write_deflated(file: BinaryIO, members: dict[str, Iterable[bytes | memoryview]]) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
         for name, pieces in members.items():
             entry = zipfile.ZipInfo(name)
             entry.compress_type = zipfile.ZIP_DEFLATED
@@ -56,29 +55,24 @@ def _write_deflated(path: Path, members: dict[str, Iterable[bytes | memoryview]]
                     member.write(piece)
 
 
-def _write_plain(path: Path, members: dict[str, Iterable[bytes | memoryview]]) -> None:
+def _write_plain(file: BinaryIO, members: dict[str, Iterable[bytes | memoryview]]) -> None:
     """Not through zipfile, whose checksum takes as long as the writing. Sizes are always in Zip64's form."""
     directory = b""
-    with path.open("wb") as file:
-        for name, pieces in members.items():
-            offset, crc, size = file.tell(), 0, 0
-            file.seek(offset + len(_headers(name, crc, size, offset)[0]))
-            for piece in pieces:
-                crc, size = crc32(piece, crc), size + file.write(piece)
-            local, central = _headers(name, crc, size, offset)
-            file.seek(offset)
-            file.write(local)
-            file.seek(size, io.SEEK_CUR)
-            directory += central
-        start, count = file.tell(), len(members)
-        file.write(directory)
-        file.write(
-            b"PK\6\6" + struct.pack("<QHHIIQQQQ", 44, 45, 45, 0, 0, count, count, len(directory), start)
-        )
-        file.write(b"PK\6\7" + struct.pack("<IQI", 0, start + len(directory), 1))
-        file.write(
-            _END + struct.pack("<HHHHIIH", 0, 0, count, count, len(directory), min(start, _IN_ZIP64), 0)
-        )
+    for name, pieces in members.items():
+        offset, crc, size = file.tell(), 0, 0
+        file.seek(offset + len(_headers(name, crc, size, offset)[0]))
+        for piece in pieces:
+            crc, size = crc32(piece, crc), size + file.write(piece)
+        local, central = _headers(name, crc, size, offset)
+        file.seek(offset)
+        file.write(local)
+        file.seek(size, io.SEEK_CUR)
+        directory += central
+    start, count = file.tell(), len(members)
+    file.write(directory)
+    file.write(b"PK\6\6" + struct.pack("<QHHIIQQQQ", 44, 45, 45, 0, 0, count, count, len(directory), start))
+    file.write(b"PK\6\7" + struct.pack("<IQI", 0, start + len(directory), 1))
+    file.write(_END + struct.pack("<HHHHIIH", 0, 0, count, count, len(directory), min(start, _IN_ZIP64), 0))
 
 
 def _headers(name: str, crc: int, size: int, offset: int) -> tuple[bytes, bytes]:

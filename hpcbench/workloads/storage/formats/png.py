@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator
-from pathlib import Path
+from typing import BinaryIO
 
 from zlib_ng.zlib_ng import crc32
 
@@ -15,10 +15,10 @@ _START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _CHANNELS = {2: 3, 4: 2, 6: 4}
 
 
-def write(path: Path, recipe: Recipe, side: int, noise: Noise) -> None:
+def write(file: BinaryIO, recipe: Recipe, side: int, noise: Noise) -> None:
     from PIL import Image
 
-    Image.frombytes("L", (side, side), noise.whole(side * side)).save(path, "PNG", compress_level=0)
+    Image.frombytes("L", (side, side), noise.whole(side * side)).save(file, "PNG", compress_level=0)
 
 
 def _checked_header(cursor: Cursor, recipe: Recipe) -> float:

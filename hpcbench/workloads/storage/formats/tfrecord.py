@@ -2,12 +2,12 @@
 
 import struct
 from collections.abc import Iterator
-from pathlib import Path
+from typing import BinaryIO
 
 from google_crc32c import extend, value
 
 from hpcbench.workloads.storage.formats.checks import agreeing
-from hpcbench.workloads.storage.noise import BLOCK, Noise
+from hpcbench.workloads.storage.noise import Noise
 from hpcbench.workloads.storage.recipe import Recipe
 from hpcbench.workloads.storage.source import Cursor, Damaged, Source
 
@@ -37,18 +37,17 @@ def _example_start(side: int) -> bytes:
     return _field(1, _field(1, size) + _field(1, image, pixels), pixels)
 
 
-def write(path: Path, recipe: Recipe, side: int, noise: Noise) -> None:
+def write(file: BinaryIO, recipe: Recipe, side: int, noise: Noise) -> None:
     example = _example_start(side)
     length = struct.pack("<Q", len(example) + side * side)
     start, start_crc = length + _CRC.pack(masked(value(length))) + example, value(example)
-    with path.open("wb", buffering=BLOCK) as file:
-        for _ in range(recipe.samples):
-            file.write(start)
-            crc = start_crc
-            for piece in noise.take(side * side):
-                crc = extend(crc, piece)
-                file.write(piece)
-            file.write(_CRC.pack(masked(crc)))
+    for _ in range(recipe.samples):
+        file.write(start)
+        crc = start_crc
+        for piece in noise.take(side * side):
+            crc = extend(crc, piece)
+            file.write(piece)
+        file.write(_CRC.pack(masked(crc)))
 
 
 def _length(header: bytes | memoryview) -> int:
