@@ -62,6 +62,7 @@ def _is_everywhere(guilty: np.ndarray) -> bool:
 
 
 def against_rules(results: Results, rules: Rules, verdict: Verdict) -> None:
+    applied = False
     for pattern, own in rules.benchmarks.items():
         named = {at: row for at, row in enumerate(results.rows) if names(pattern, row)}
         if not named:
@@ -70,6 +71,7 @@ def against_rules(results: Results, rules: Rules, verdict: Verdict) -> None:
             verdict.failures.append(Failure(kind="not_measured", benchmark=pattern, message=message))
         for position, row in named.items():
             fitting = [rule for rule in own if rule.fits(row)] if row.measured else []
+            applied |= bool(fitting)
             for rule in fitting:
                 _apply(rule, rules.tolerance, results, position, verdict)
             if row.skipped:
@@ -78,6 +80,9 @@ def against_rules(results: Results, rules: Rules, verdict: Verdict) -> None:
                 verdict.notes.append(
                     f"No rule for {row.name} is for its device, {row.model or 'which is unknown'}."
                 )
+    if not (applied or verdict.failures):
+        models = ", ".join(sorted({row.model or "an unknown device" for row in results.rows if row.measured}))
+        raise UserError(f"the reference has no rule that applies to what this run measured, on {models}.")
 
 
 def _apply(rule: Rule, tolerance: float, results: Results, position: int, verdict: Verdict) -> None:

@@ -45,6 +45,12 @@ def words_for(base: Base, run: RunFolder) -> list[str]:
     return [run.name, *base_words(base)] if named else [str(run.path)]
 
 
+def write_output(path: Path, content: bytes) -> None:
+    """In place, since the user may name a link or a device such as /dev/stdout."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+
+
 def exit_code(results: Results, passed: bool | None = None) -> ExitCode:
     if any(row.unfinished for row in results.rows):
         return ExitCode.UNFINISHED

@@ -9,7 +9,7 @@ from hpcbench.report.words import one_line, printable
 from hpcbench.results.model import Results
 
 
-def junit_xml(results: Results, verdict: Verdict) -> str:
+def junit_xml(results: Results, verdict: Verdict) -> bytes:
     root = ElementTree.Element("testsuites", name=printable(f"hpcbench {results.info.name}"))
     skipped_rows = {row.name: row.skipped for row in results.rows}
     _add_suite(root, "benchmarks", skipped_rows, verdict, "benchmark")
@@ -19,7 +19,7 @@ def junit_xml(results: Results, verdict: Verdict) -> str:
     for count in ("tests", "failures", "errors", "skipped"):
         root.set(count, str(sum(int(suite.attrib[count]) for suite in root)))
     ElementTree.indent(root)
-    return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"
+    return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)) + b"\n"
 
 
 def _add_suite(

@@ -24,9 +24,11 @@ class Axis:
     ticks: Sequence[tuple[float, str]]
     scale: Callable[[float], float] = float
 
-    def share(self, value: float) -> float:
-        low = self.scale(self.low)
-        return (self.scale(value) - low) / ((self.scale(self.high) - low) or 1)
+    def placing(self, start: float, end: float) -> Callable[[float], float]:
+        """Maps `low` to `start` and `high` to `end`."""
+        scale, low = self.scale, self.scale(self.low)
+        stretch = (end - start) / ((scale(self.high) - low) or 1)
+        return lambda value: start + (scale(value) - low) * stretch
 
 
 def linear(title: str, low: float, high: float, *, whole: bool = False, suffix: str = "") -> Axis:
@@ -50,12 +52,7 @@ class Chart:
     def __init__(self, description: str, x: Axis, y: Axis, height: int = HEIGHT) -> None:
         self.description, self.x, self.y, self.height = description, x, y, height
         self._marks: list[str] = []
-
-    def across(self, value: float) -> float:
-        return 100 * self.x.share(value)
-
-    def down(self, value: float) -> float:
-        return self.height * (1 - self.y.share(value))
+        self.across, self.down = x.placing(0, 100), y.placing(height, 0)
 
     def path(self, xs: Iterable[float], ys: Iterable[float], style: str) -> None:
         points = " ".join(f"{self.across(x):.2f},{self.down(y):.1f}" for x, y in zip(xs, ys, strict=True))

@@ -117,12 +117,9 @@ def retest_command(results: Results, verdict: Verdict, base_words: Sequence[str]
     info = results.info
     if not verdict.suspects or "options" not in results.private or "imported" in caveats(results.rows):
         return None
-    words = (
-        ["hpcbench", "submit", "--each-node"]
-        if info.launcher in ("slurm", "allocation")
-        else ["hpcbench", "run"]
-    )
-    words += ["--partition", info.partition] if info.partition and "submit" in words else []
+    queued = info.launcher == "slurm"
+    words = ["hpcbench", "submit", "--each-node"] if queued else ["hpcbench", "run"]
+    words += ["--partition", info.partition] if queued and info.partition else []
     words += ["--config", info.suite] if info.suite else []
     words += ["--nodelist", verdict.hostlist] if info.launcher != "local" else []
     return shlex.join([*words, *map(str, results.private["options"]), *base_words])

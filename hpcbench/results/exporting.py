@@ -1,6 +1,7 @@
 """A run as it may be shared. Whatever is not named here stays at home."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,13 +11,14 @@ from pathlib import Path, PurePath
 import numpy as np
 import xarray as xr
 
+from hpcbench import console
 from hpcbench.cluster.hostlist import compress
 from hpcbench.errors import UserError
 from hpcbench.files import packaged, write_atomically
 from hpcbench.inputs.yaml_text import read_mapping
 from hpcbench.results import netcdf
 from hpcbench.results.model import Problem, Results, RowResult
-from hpcbench.results.scrubbing import Scrubber, is_address, own_host_names, private_words
+from hpcbench.results.scrubbing import Scrubber, is_address, private_words
 from hpcbench.results.site_folder import SHARED, file_for, run_suffix
 
 # Text that the hardware or a package gave, and no person chose.
@@ -48,7 +50,12 @@ def export(
     if cluster is not None and not cluster.strip():
         raise UserError("--cluster needs a name.")
     shared = redacted(results, anonymize_hosts=anonymize_hosts)
-    shared.info.cluster = cluster or shared.info.cluster
+    if cluster:
+        shared.info.cluster = cluster
+    elif re.fullmatch(r"anon\d+", shared.info.cluster):
+        # Other sites number their hosts in the same way, and their histories must not merge.
+        shared.info.cluster = f"anonymous-{shared.info.run_id[:6]}"
+        console.note("this cluster is named after a host. Give it a lasting name with --cluster.")
     file = file_for(site, SHARED, shared.info)
     write_atomically(file, netcdf.to_bytes(shared))
     # An earlier export of this run, under another name, may hold what this one hides.
@@ -63,7 +70,7 @@ def redacted(results: Results, *, anonymize_hosts: bool = False) -> Results:
     hosts = _host_names(results.hosts, Scrubber(words, False), anonymize_hosts)
     if anonymize_hosts:
         short = {host.partition(".")[0]: new for host, new in hosts.items() if not is_address(host)}
-        words = dict.fromkeys(own_host_names(), "host") | short | hosts | words
+        words = short | hosts | words
     scrub = Scrubber(words, anonymize_hosts).text
     names = _row_names(results.rows, scrub)
     info = results.info

@@ -58,8 +58,7 @@ def divide(row: Row, accounts: Iterable[TaskAccount]) -> list[Part]:
         if one.lead.outcome is Outcome.OK:
             # A row is of one node class, so a device that gave no name is taken for the only model there is.
             model = one.model or (next(iter(models)) if len(models) == 1 else "")
-            resized = one.result.get("resized")
-            kinds[model, json.dumps(resized, sort_keys=True) if resized else "{}"].append(one)
+            kinds[model, _changes(row, one.result.get("resized"))].append(one)
     if len(kinds) <= 1:
         model, resized = next(iter(kinds), (min(models, default=""), "{}"))
         return [Part(row, series, row.name, model, json.loads(resized), counted)]
@@ -75,6 +74,15 @@ def divide(row: Row, accounts: Iterable[TaskAccount]) -> list[Part]:
     for part in parts:
         part.share = len(part.counted) / len(counted)
     return parts
+
+
+def _changes(row: Row, resized: dict[str, Any] | None) -> str:
+    """As JSON. An option that was set to what it already was is no change."""
+    if not resized:
+        return "{}"
+    return json.dumps(
+        {key: new for key, new in resized.items() if row.options.get(key) != new}, sort_keys=True
+    )
 
 
 def _part_name(row: Row, kind: tuple[str, str], kinds: list[tuple[str, str]]) -> str:

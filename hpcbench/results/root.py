@@ -76,7 +76,7 @@ def from_root(root: Mapping[str, np.ndarray]) -> tuple[RunInfo, list[RowResult]]
     (name,) = root["run"]
     info = RunInfo(name=str(name), **{key: str(root[key][0]) for key in _RUN_FIELDS if key in root})
     columns = {key: values[0].tolist() for key, values in root.items() if values.ndim == 2}
-    metrics = [key for key in columns if key not in _NOT_METRICS]
+    metrics = sorted(key for key in columns if key not in _NOT_METRICS)
     rows = []
     for position, benchmark in enumerate(root["benchmark"].tolist()):
         values = {

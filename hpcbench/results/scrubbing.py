@@ -3,7 +3,6 @@
 import getpass
 import ipaddress
 import re
-import socket
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
@@ -38,12 +37,6 @@ def private_words(private: Mapping[str, Any]) -> dict[str, str]:
     policy = private.get("policy") or {}
     words = {str(policy[key]): key for key in ("account", "reservation") if policy.get(key)}
     return words | dict.fromkeys(users, "user") | {folder: "<path>" for folder in folders if len(folder) > 2}
-
-
-def own_host_names() -> list[str]:
-    """A run without Slurm takes its machine's name for the cluster's."""
-    name = socket.gethostname()
-    return [name, name.partition(".")[0]]
 
 
 class Scrubber:

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from functools import lru_cache
 from pathlib import Path
 
 from hpcbench.results.model import RunInfo
@@ -16,6 +17,7 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:8]
 
 
+@lru_cache(maxsize=4096)
 def slug(name: str) -> str:
     """Safe in a path and in a link. A name that had to change gets a suffix, so that two stay apart."""
     safe = re.sub(r"[^A-Za-z0-9_.-]+", "-", name)[:80].strip(".-")

@@ -40,6 +40,7 @@ def summarise(part: Part, metrics: dict[str, np.ndarray]) -> RowResult:
     memory = float(np.nanmax(metrics["peak_memory_mib"])) if means.pop("peak_memory_mib", None) else math.nan
     skips = (one.lead.message or "skipped" for one in part.counted if one.lead.outcome is Outcome.SKIPPED)
     facts = [member.facts for one in part.ok for member in one.members] if row.nodes > 1 else []
+    outcomes = Counter(one.lead.outcome for one in part.counted)
     return RowResult(
         name=part.name,
         family=row.benchmark,
@@ -71,8 +72,8 @@ def summarise(part: Part, metrics: dict[str, np.ndarray]) -> RowResult:
         interface=commonest_first(fact.get("interface") for fact in facts),
         flags=_flags(part),
         nodes=compress({member.node for one in part.counted for member in one.members if member.node}),
-        outcomes={str(key): count for key, count in Counter(c.lead.outcome for c in part.counted).items()},
-        metrics=means,
+        outcomes={str(outcome): outcomes[outcome] for outcome in Outcome if outcomes[outcome]},
+        metrics=dict(sorted(means.items())),
     )
 
 
@@ -115,7 +116,7 @@ def _flags(part: Part) -> tuple[str, ...]:
     found = {
         "resized": bool(part.resized),
         "split": part.share < 1,
-        "retried": any(one.account.attempt > 1 for one in part.counted),
+        "retried": any(one.account.attempt > 1 or one.account.restart for one in part.counted),
     }
     return tuple(sorted(flags.union(part.row.flags, (flag for flag, is_so in found.items() if is_so))))
 

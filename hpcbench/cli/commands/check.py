@@ -6,8 +6,7 @@ import click
 from hpcbench.analysis.diagnose import diagnose
 from hpcbench.analysis.rules import Rules, read_rules
 from hpcbench.cli.common import base_option, echo_json, json_option, run_argument
-from hpcbench.cli.opening import base_words, exit_code, is_file, open_results
-from hpcbench.files import write_atomically
+from hpcbench.cli.opening import base_words, exit_code, is_file, open_results, write_output
 from hpcbench.records.run_folder import Base
 from hpcbench.report.junit import junit_xml
 from hpcbench.report.verdict_text import retest_command, verdict_json, verdict_text
@@ -41,7 +40,7 @@ def command(
     verdict = diagnose(opened.results, standard, allow_missing=allow_missing)
     retest = retest_command(opened.results, verdict, base_words(base))
     if junit:
-        write_atomically(junit, junit_xml(opened.results, verdict))
+        write_output(junit, junit_xml(opened.results, verdict))
     if as_json:
         echo_json(verdict_json(opened.results, verdict, retest))
     else:

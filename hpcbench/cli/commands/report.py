@@ -5,9 +5,8 @@ import click
 
 from hpcbench import console
 from hpcbench.cli.common import base_option, echo_json, json_option, run_argument
-from hpcbench.cli.opening import exit_code, open_results
+from hpcbench.cli.opening import exit_code, open_results, write_output
 from hpcbench.errors import UserError
-from hpcbench.files import write_atomically
 from hpcbench.records.run_folder import Base
 from hpcbench.report import pages, tabular, terminal
 
@@ -40,6 +39,6 @@ def command(run: str | None, base: Base, as_json: bool, as_csv: bool, html: Path
     else:
         click.echo(terminal.run_text(opened.results, opened.words))
     if html:
-        write_atomically(html, pages.single_file(opened.results))
+        write_output(html, pages.single_file(opened.results))
         console.progress(f"Report: {html}")
     sys.exit(exit_code(opened.results))

@@ -1,0 +1,155 @@
+import shlex
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hpcbench.analysis.figures import Norm
+from tests.in_process import call
+from tests.simulation import H100, PAIRS, PER_GPU, STORAGE, Bench, Fault, Fleet
+
+ONE = (Bench("one"),)
+
+
+def check(base, code, *faults, benches=ONE, **fleet):
+    Fleet(benches=benches, faults=faults, **fleet).write(base)
+    return call("check", "--json", code=code).json
+
+
+def places(verdict):
+    return {(suspect["node"], suspect["device"]) for suspect in verdict["suspects"]}
+
+
+@given(st.lists(st.integers(1, 2000), min_size=4, max_size=30))
+def test_the_limit_is_both_conditions(integers):
+    values = np.array(integers) + 0.123
+    median = np.median(values)
+    z = 0.6745 * (values - median) / max(np.median(abs(values - median)), 0.001 * median)
+    assert (values < Norm.of(values).limit).tolist() == ((z < -3.5) & (values < 0.95 * median)).tolist()
+
+
+def test_planted_gpus_are_found_in_a_fleet_and_no_others(base):
+    planted = {(f"gpu{11 * number + 3:02}", number) for number in range(5)}
+    verdict = check(
+        base, 1, *(Fault(*place, speed=0.9) for place in planted), nodes=60, gpus=8, benches=PER_GPU
+    )
+    assert places(verdict) == planted
+    assert verdict["hostlist"] == "gpu[03,14,25,36,47]"
+
+
+@pytest.mark.parametrize(
+    ("speed", "fleet"),
+    [(0.96, {"noise": 0.001}), (0.9, {"noise": 0.1}), (0.5, {"nodes": 1, "gpus": 3}), (1.5, {})],
+    ids=["an outlier by little", "slow among scattered peers", "too few peers", "fast"],
+)
+def test_who_is_not_a_suspect(base, speed, fleet):
+    verdict = check(base, 0, Fault("gpu01", 1, speed=speed), **fleet)
+    assert verdict["judged"] == ([] if fleet.get("gpus") == 3 else ["one"])
+
+
+def test_an_older_model_is_not_accused_beside_a_newer_one(base):
+    assert check(base, 0, Fault("gpu01"), Fault(speed=2, facts={"device": H100}), nodes=4)["passed"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "evidence"),
+    [
+        ({"facts": {"throttle_reasons": "hw_thermal"}}, "throttle reasons: hw_thermal (peers: none)"),
+        ({"metrics": {"sm_clock_mhz": 1100}}, "SM clock: 1100 MHz (peers: 1410 MHz)"),
+        ({"facts": {"power_limit_w": 250}}, "power cap: 250 W (peers: 400 W)"),
+        ({"metrics": {"temperature_c": 88}}, "temperature: 88 "),
+        ({"facts": {"ecc_corrected": 12}}, "corrected ECC errors: 12 (peers: 0)"),
+        ({"facts": {"pcie_width": 8}}, "PCIe width: 8 lanes (peers: 16 lanes)"),
+        ({"facts": {"driver": "535.1"}}, "driver: 535.1 (peers: 550.54.15)"),
+        ({"metrics": {"foreign_gpu_processes": 1}}, "other processes on the GPU: 1"),
+        ({"node_facts": {"cpu_governor": "powersave"}}, "CPU governor: powersave (peers: performance)"),
+        ({"node_facts": {"infiniband_gbit_s": 600}}, "InfiniBand rate: 600 Gbit/s (peers: 800 Gbit/s)"),
+        ({"metrics": {"temperature_c": 40}, "facts": {"pcie_width": None}}, "Nothing differs from its peers"),
+    ],
+)
+def test_evidence_is_what_differs_and_no_more(base, fault, evidence):
+    (suspect,) = check(base, 1, Fault("gpu02", 0, speed=0.85, **fault), nodes=4)["suspects"]
+    (line,) = suspect["evidence"]
+    assert line.startswith(evidence)
+    assert suspect["ratio"] == pytest.approx(0.85, abs=0.03)
+
+
+def test_a_slow_node_job_points_at_the_gpu_that_differs(base):
+    fault = Fault("gpu02", 2, speed=0.8, facts={"pcie_width": 4})
+    (suspect,) = check(base, 1, fault, nodes=5, benches=(Bench("job", plan="per_node"),))["suspects"]
+    assert (suspect["device"], suspect["evidence"]) == (
+        None,
+        ["PCIe width: 4 lanes on device 2 (peers: 16 lanes)"],
+    )
+
+
+@pytest.mark.parametrize(("nodes", "slot"), [(4, None), (5, None), (4, 2), (3, 2)])
+def test_pairs_name_the_node_or_adapter_and_not_its_partners(base, nodes, slot):
+    assert places(check(base, 1, Fault("gpu02", slot, speed=0.6), nodes=nodes, benches=(PAIRS,))) == {
+        ("gpu02", slot)
+    }
+
+
+def test_a_node_measured_only_beside_a_slow_one_is_not_accused(base):
+    verdict = check(
+        base, 1, Fault("gpu02", speed=0.6), Fault("gpu04", outcome="failed"), nodes=9, benches=(PAIRS,)
+    )
+    assert places(verdict) == {("gpu02", None)}
+    assert "gpu03 only beside a slow partner" in " ".join(verdict["notes"])
+
+
+def test_nodes_left_out_fail_unless_allowed(base):
+    (failure,) = check(base, 1, manifest={"left_out": {"gpu09": "drained"}})["failures"]
+    assert (failure["kind"], failure["node"]) == ("left_out", "gpu09")
+    assert "gpu09" in call("check", "--allow-missing").stdout
+
+
+@pytest.mark.parametrize(("au", "failed"), [(89.9, ["gpu02"]), (90.0, [])])
+def test_each_node_is_held_to_the_au_floor(base, au, failed):
+    verdict = check(base, len(failed), Fault("gpu02", metrics={"au_pct": au}), benches=(STORAGE,))
+    assert [failure["node"] for failure in verdict["failures"]] == failed
+
+
+def test_the_retest_command_plans_just_the_suspects(base):
+    Path("my suite.yaml").write_text("one: {workload: command, plan: per_gpu, options: {argv: [solve]}}")
+    nodes = [{"name": f"gpu0{n}", "gpus": 4, "cpus": 8, "partitions": ["gpu"]} for n in range(1, 7)]
+    Path("system.yaml").write_text(
+        str({"system": {"arch": "cuda", "partitions": {"gpu": {}}, "nodes": nodes}})
+    )
+    manifest = {"suite": "my suite.yaml", "options": ["--system", "system.yaml", "--set", "one.env.A=$(b)"]}
+    verdict = check(
+        base, 1, Fault("gpu02", 1, speed=0.8), Fault("gpu05", 1, speed=0.8), nodes=6, manifest=manifest
+    )
+    planned = call(*shlex.split(verdict["retest"])[1:], "--dry-run", "--json").json["submissions"]
+    assert [[host for host in ("gpu01", "gpu02", "gpu05") if host in it["script"]] for it in planned] == [
+        ["gpu02"],
+        ["gpu05"],
+    ]
+    assert "hpcbench check --reference run" in call("check", code=1).stdout
+
+
+def test_junit_has_a_case_for_each_benchmark_and_node(base):
+    faults = (
+        Fault("gpu01", 0, "fp32", outcome="failed", message="<&>\x1b[31m\x00"),
+        Fault("gpu02", 1, "tf32", speed=0.5),
+    )
+    Fleet(nodes=3, benches=(*PER_GPU[:3], replace(PAIRS, nodes=9)), faults=faults).write(base)
+    call("check", "--junit", "out/junit.xml", code=1)
+    root = ElementTree.parse("out/junit.xml").getroot()
+    cases = {
+        case.get("name"): [child.get("type", child.tag) for child in case] for case in root.iter("testcase")
+    }
+    assert cases == {
+        "fp32": ["failed"],
+        "tf32": ["suspect"],
+        "fp16": [],
+        PAIRS.name: ["skipped"],
+        "gpu01": ["failed"],
+        "gpu02": ["suspect"],
+        "gpu03": [],
+    }
+    assert (root.get("tests"), root.get("failures"), root.get("skipped")) == ("7", "4", "1")

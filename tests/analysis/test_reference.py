@@ -1,0 +1,94 @@
+from pathlib import Path
+
+import pytest
+
+from tests.in_process import call
+from tests.simulation import H100, Bench, Fault, Fleet
+
+BENCHES = (Bench("one"), Bench("wide", plan="multinode", nodes=2))
+
+
+def judged(code, rules=None, reference="first"):
+    if rules is not None:
+        Path(reference := "floors.yaml").write_bytes(rules if isinstance(rules, bytes) else rules.encode())
+    return call("check", "--reference", reference, "--json", code=code)
+
+
+def test_a_fleet_that_is_slow_throughout_needs_a_reference(base):
+    Fleet("first", benches=BENCHES).write(base)
+    exported = call("export", "--to", "site").stdout.strip()
+    Fleet("same", benches=BENCHES, seed=1).write(base)
+    assert judged(0).json["judged"] == ["one", "wide"]
+    Fleet("slow", benches=BENCHES, speed=0.85, seed=2).write(base)
+    call("check")
+    for reference in ("first", exported):
+        verdict = judged(1, reference=reference).json
+        assert [failure["benchmark"] for failure in verdict["failures"]] == ["one", "wide"]
+        assert verdict["hostlist"] == "gpu[01-02]"
+
+
+def test_a_retest_without_peers_is_judged_by_the_first_run(base):
+    slow = Fault("gpu01", 0, speed=0.85, facts={"pcie_width": 8})
+    Fleet("first", nodes=6, gpus=1, benches=BENCHES, faults=(slow,)).write(base)
+    Fleet("retest", nodes=1, gpus=1, benches=BENCHES, faults=(slow,), seed=1).write(base)
+    assert "Speed was not judged" in call("check").stdout
+    (suspect,) = judged(1).json["suspects"]
+    assert suspect["evidence"] == ["PCIe width: 8 lanes (peers: 16 lanes)"]
+    Fleet("mended", nodes=1, gpus=1, benches=BENCHES, seed=2).write(base)
+    judged(0)
+
+
+def test_a_scattered_run_passes_against_itself(base):
+    Fleet("first", noise=0.1).write(base)
+    assert judged(0).json["passed"]
+
+
+@pytest.mark.parametrize("unlike", [{"model": H100}, {"flags": ("tiny",)}])
+def test_a_reference_that_can_judge_nothing_is_refused(base, unlike):
+    Fleet("first", **unlike).write(base)
+    Fleet("second").write(base)
+    assert "can judge nothing" in judged(2).stderr
+
+
+@pytest.mark.parametrize(
+    ("rules", "failures", "suspects"),
+    [
+        ("benchmarks: {one: 90}", [], 0),
+        ("benchmarks: {one: 98}", ["under_reference"], 1),
+        ("benchmarks: {'*': {expect: 104}}", ["under_reference"], 1),
+        ("tolerance: 10%\nbenchmarks: {'*': {expect: 104}}", [], 0),
+        ("benchmarks: {wide: {expect: 104, tolerance: 1 %}}", ["under_reference"], 0),
+        ("benchmarks: {one: [{floor: 200, model: h100}, {floor: 90, model: a100}]}", [], 0),
+        ("benchmarks: {one: {metric: temperature_c, ceiling: 80}}", ["under_reference"], 1),
+        ("benchmarks: {one: {metric: au_pct, floor: 80}}", ["not_measured"], 0),
+        ("benchmarks: {onee: 90}", ["not_measured"], 0),
+        ("benchmarks:\r\n  one: '98'\r\n".encode("utf-16"), ["under_reference"], 1),
+    ],
+)
+def test_rules(base, rules, failures, suspects):
+    fault = Fault("gpu02", 1, "one", speed=0.97, metrics={"temperature_c": 85})
+    Fleet(benches=BENCHES, noise=0, faults=(fault,)).write(base)
+    verdict = judged(len(failures), rules).json
+    assert ([failure["kind"] for failure in verdict["failures"]], len(verdict["suspects"])) == (
+        failures,
+        suspects,
+    )
+
+
+@pytest.mark.parametrize(
+    ("rules", "complaint"),
+    [
+        ("", "benchmarks is missing"),
+        ("one: 90", "one is not a known key"),
+        ("benchmarks: {one: {flor: 3}}", "Did you mean floor?"),
+        ("benchmarks:\n  one:\n  floor: 3", "it has no rule"),
+        ("benchmarks: {one: {expect: 3, tolerance: 0.05}}", "such as 5%"),
+        ("benchmarks: {one: {expect: 3, floor: 2}}", "exactly one"),
+        ("benchmarks: {one: {metric: temp_c, floor: 2}}", "is not a metric"),
+        ("benchmarks: {one: 'lambda x: x < 3'}", "should be a number"),
+        ("benchmarks: {one: {floor: 9, model: H200}}", "no rule"),
+    ],
+)
+def test_bad_rules_are_refused(base, rules, complaint):
+    Fleet(benches=BENCHES).write(base)
+    assert complaint in judged(2, rules).stderr
