@@ -1,6 +1,7 @@
 import lzma
 import os
 import re
+import resource
 import struct
 import zipfile
 import zlib
@@ -13,7 +14,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from hpcbench.errors import BenchmarkFailed
+from hpcbench.errors import BenchmarkFailed, UserError
 from hpcbench.workloads.storage import formats
 from hpcbench.workloads.storage.draft import Draft, checksum
 from hpcbench.workloads.storage.formats.tfrecord import masked, value
@@ -101,6 +102,18 @@ def test_a_draft_knows_its_checksum_after_any_writes(tmp_path, writes):
             draft.write(content)
         whole = (tmp_path / "draft").read_bytes()
         assert checksum(draft.fileno(), len(whole), draft.run) == zlib.crc32(whole)
+
+
+@every_kind
+def test_a_write_that_fails_is_named_and_leaves_nothing(tmp_path, name, compression):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, before[1]))
+    try:
+        with pytest.raises(UserError, match=rf"img_0_of_1\.{name} cannot be written: File too large"):
+            made(tmp_path, recipe_of(name, compression, length=90_000 if name == "csv" else 4 * 10**6))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert not any((tmp_path / "train").iterdir())
 
 
 def test_no_stretch_of_a_large_file_comes_twice(tmp_path):

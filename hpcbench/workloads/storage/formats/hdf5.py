@@ -2,9 +2,9 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import h5py
 import numpy as np
@@ -18,12 +18,41 @@ from hpcbench.workloads.storage.source import Damaged, Source, Stream
 _USER_BLOCK = 512
 
 
+class _Guarded:
+    """A file whose errors wait for `check`, since HDF5 can crash once one of its writes has failed."""
+
+    def __init__(self, raw: BinaryIO) -> None:
+        self._raw, self._errors = raw, list[OSError]()
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        method = getattr(self._raw, name)
+
+        def call(*arguments: Any) -> Any:
+            try:
+                return method(*arguments)
+            except OSError as error:
+                self._errors.append(error)
+                return 0
+
+        return call
+
+    def check(self) -> None:
+        if self._errors:
+            raise self._errors[0]
+
+
 def write(raw: BinaryIO, recipe: Recipe, side: int, noise: Noise) -> None:
-    # Through a file object, a full disk is an ordinary OSError.
-    with h5py.File(raw, "w", userblock_size=_USER_BLOCK) as file:
+    guarded, offset = _Guarded(raw), None
+    with h5py.File(guarded, "w", userblock_size=_USER_BLOCK) as file:
         file.create_dataset("labels", (recipe.samples,), np.int64)
-        chunked = recipe.chunk or recipe.compression != "none"
-        offset = _write_chunks(file, recipe, side, noise) if chunked else _reserve(file, recipe, side)
+        if recipe.chunk or recipe.compression != "none":
+            records = _chunked(file, recipe, side)
+            for sample in range(recipe.samples):
+                records[sample] = np.frombuffer(noise.whole(side * side), np.uint8).reshape(side, side)
+                guarded.check()
+        else:
+            offset = _reserve(file, recipe, side)
+    guarded.check()
     raw.seek(0)
     raw.write(f"hpcbench {noise.label}\n".encode())
     # Outside h5py, which lets one thread work at a time.
@@ -41,9 +70,9 @@ def _reserve(file: h5py.File, recipe: Recipe, side: int) -> int:
     return int(h5py.h5d.create(file.id, b"records", h5py.h5t.STD_U8LE, space, settings).get_offset())
 
 
-def _write_chunks(file: h5py.File, recipe: Recipe, side: int, noise: Noise) -> int | None:
+def _chunked(file: h5py.File, recipe: Recipe, side: int) -> h5py.Dataset:
     edge = min(side, math.ceil(math.sqrt(recipe.chunk or BLOCK)))
-    records = file.create_dataset(
+    return file.create_dataset(
         "records",
         (recipe.samples, side, side),
         np.uint8,
@@ -51,9 +80,6 @@ def _write_chunks(file: h5py.File, recipe: Recipe, side: int, noise: Noise) -> i
         compression=None if recipe.compression == "none" else recipe.compression,
         compression_opts=recipe.level if recipe.compression == "gzip" else None,
     )
-    for sample in range(recipe.samples):
-        records[sample] = np.frombuffer(noise.whole(side * side), np.uint8).reshape(side, side)
-    return None
 
 
 @contextmanager
