@@ -33,7 +33,10 @@ def _group(argument: str, holder: Any, *options: Decorator) -> Decorator:
             group = holder(**{field.name: values.pop(field.name, None) for field in fields(holder)})
             return function(**values, **{argument: group})
 
-        return functools.reduce(lambda inner, option: option(inner), reversed(options), call)
+        decorated: Callable[..., Any] = call
+        for option in reversed(options):
+            decorated = option(decorated)
+        return decorated
 
     return decorate
 

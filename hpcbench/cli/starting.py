@@ -71,6 +71,9 @@ def run_directly(
     manifest = run.manifest
     folders = Path(manifest.folder), Path(manifest.data_dir)
     wanted = [row for row in _rows_of(manifest, attempts) if preparing.data_of(row, *folders)]
+    if wanted:
+        # A container mounts only the folders that are there.
+        folders[1].mkdir(parents=True, exist_ok=True)
     if machines.launcher != "ssh":
         # An allocation's nodes generate faster than the login node, which is left what needs the network.
         missing = missing_data(manifest, attempts)
@@ -85,6 +88,8 @@ def queue_and_follow(
 ) -> ExitCode:
     missing = missing_data(run.manifest, attempts)
     generate_here([item for item in missing if item.data.needs_network])
+    if missing:
+        Path(run.manifest.data_dir).mkdir(parents=True, exist_ok=True)
     queue = Queue(run, policy, attempts, [item for item in missing if not item.data.needs_network])
     mine = f"{quote(run.name)}" + (
         "" if base.path == Path("hpcbench-data").resolve() else f" --base {quote(str(base.path))}"

@@ -13,7 +13,7 @@ from hpcbench import console
 from hpcbench.cluster import hostlist, scontrol, slurm_text
 from hpcbench.cluster.scontrol import Reading
 from hpcbench.cluster.slurm_commands import SlurmError, timeout_seconds
-from hpcbench.cluster.system import System
+from hpcbench.cluster.system import Node, System
 from hpcbench.errors import UserError
 from hpcbench.inputs.strict import validate
 from hpcbench.inputs.yaml_text import read_text
@@ -39,7 +39,7 @@ def describe_allocation(job_id: str, backend: Backend = "commands") -> tuple[Sys
     counts = slurm_text.cpus_per_node(os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))
     hosts = hostlist.expand(os.environ.get("SLURM_JOB_NODELIST", ""))
     cpus = dict(zip(hosts, counts, strict=True)) if len(hosts) == len(counts) else {}
-    nodes = []
+    nodes: list[Node] = []
     for name, share in reading["allotted"].items():
         gpus, types = slurm_text.gpus(share["GRES"])
         allotted = {
@@ -192,4 +192,5 @@ def _ask_pyslurm(job_id: str | None) -> Reading:
     if done.returncode:
         last_words = done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}"
         raise SlurmError(f"pyslurm failed: {last_words.removesuffix('.')}.")
-    return dict(json.loads(done.stdout))
+    # pyslurm's view of the configuration differs in every release.
+    return dict(json.loads(done.stdout), config=scontrol.config())

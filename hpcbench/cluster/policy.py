@@ -20,7 +20,7 @@ def _one_line(text: str) -> str:
 
 
 def _dashed(value: Any) -> Any:
-    return value.strip().lstrip("-").replace("_", "-") if isinstance(value, str) else value
+    return value.strip().lstrip("-").replace("_", "-").lower() if isinstance(value, str) else value
 
 
 Line = Annotated[str, AfterValidator(_one_line)]
@@ -93,7 +93,7 @@ class Policy(Strict):
             return value
         options: dict[str, Any] = {}
         for key, setting in value.items():
-            name = _dashed(key).lower()
+            name = _dashed(key)
             if not re.fullmatch(r"[a-z][a-z0-9-]+", name):
                 raise ValueError(f'"{key}" is not a long option of sbatch. Write it like `mail-type: END`')
             if name in _RESERVED or name in options:

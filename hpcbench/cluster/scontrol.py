@@ -13,13 +13,17 @@ Reading = dict[str, Any]
 
 
 def ask(job_id: str | None) -> Reading:
-    shown = [call("scontrol", "-a", "show", what) for what in ("config", "node", "partition")]
+    shown = [call("scontrol", "-a", "show", what) for what in ("node", "partition")]
     reading = {
-        "config": slurm_text.settings(shown[0]),
-        "nodes": list(slurm_text.records(shown[1], "NodeName")),
-        "partitions": list(slurm_text.records(shown[2], "PartitionName")),
+        "config": config(),
+        "nodes": list(slurm_text.records(shown[0], "NodeName")),
+        "partitions": list(slurm_text.records(shown[1], "PartitionName")),
     }
     return reading | (read_job(call("scontrol", "-d", "show", "job", job_id), job_id) if job_id else {})
+
+
+def config() -> dict[str, str]:
+    return slurm_text.settings(call("scontrol", "show", "config"))
 
 
 def read_saved(text: str) -> Reading:
@@ -35,7 +39,7 @@ def read_job(text: str, job_id: str) -> Reading:
     record = next(
         (part for part in re.split(r"(?m)^(?=JobId=)", text) if part.startswith(f"JobId={job_id} ")), ""
     )
-    allotted = {}
+    allotted: dict[str, dict[str, Any]] = {}
     for hosts, cpus, memory, gres in re.findall(
         r"(?m)^\s+Nodes=(\S+) CPU_IDs=(\S*) Mem=(\d+) GRES\w*=(\S*)", record
     ):

@@ -15,20 +15,24 @@ _PREFIX = "local-"
 
 def claim(run: RunFolder) -> str:
     """The start of the job ids that this process owns."""
-    token = uuid.uuid4().hex[:8]
+    claimed = _PREFIX + uuid.uuid4().hex[:8]
     me = {"host": socket.gethostname(), "pid": os.getpid(), "created": psutil.Process().create_time()}
-    write_atomically(run.path / "launchers" / f"{token}.json", json.dumps(me))
-    return f"{_PREFIX}{token}"
+    write_atomically(run.path / "launchers" / f"{claimed}.json", json.dumps(me))
+    return claimed
 
 
 def is_owned(job_id: str) -> bool:
     return job_id.startswith(_PREFIX)
 
 
-def find(run: RunFolder, job_id: str) -> psutil.Process | str | None:
+def claim_of(job_id: str) -> str:
+    return job_id.rpartition("-")[0]
+
+
+def find(run: RunFolder, claimed: str) -> psutil.Process | str | None:
     """The owner; None when it has gone; or its host's name, when that is another and so cannot be asked."""
     try:
-        owner = json.loads((run.path / "launchers" / f"{job_id.split('-')[1]}.json").read_bytes())
+        owner = json.loads((run.path / "launchers" / f"{claimed}.json").read_bytes())
         if owner["host"] != socket.gethostname():
             return str(owner["host"])
         process = psutil.Process(owner["pid"])

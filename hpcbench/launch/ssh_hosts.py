@@ -67,7 +67,9 @@ def _routes(
         # milabench's users start it inside the image on the main node, where there is no Docker.
         usable = in_image if shutil.which(runtime_of(in_image.container)) else policy
         return [
-            replace(local_route(usable, gpus, folders), mirror=True, master_port=(node.main and node.port) or 0)
+            replace(
+                local_route(usable, gpus, folders), mirror=True, master_port=(node.main and node.port) or 0
+            )
         ]
     # To milabench, `port` is where the main node's ranks meet. Many write their SSH port there.
     ports = [node.sshport] if node.sshport else [None, node.port] if node.main else [node.port, None]

@@ -17,6 +17,7 @@ from hpcbench.records.run_folder import RunFolder
 FIRST_POLL_S = 1.0
 LAST_POLL_S = 60.0
 BACK_OFF = 1.15
+OWNER_GRACE_S = 60.0
 
 
 def refresh(run: RunFolder, warn: Callable[[str], None] = console.warn) -> Ledger:
@@ -24,7 +25,9 @@ def refresh(run: RunFolder, warn: Callable[[str], None] = console.warn) -> Ledge
     ledger = read_ledger(run)
     unfinished = ledger.unfinished_jobs()
     gone = JobState(Outcome.LOST, "the hpcbench process that had it has gone")
-    orphans = [job for job in unfinished if owner.is_owned(job) and owner.find(run, job) is None]
+    claims = {job: owner.claim_of(job) for job in unfinished if owner.is_owned(job)}
+    abandoned = {claim for claim in set(claims.values()) if owner.find(run, claim) is None}
+    orphans = [job for job, claim in claims.items() if claim in abandoned]
     # Read again: an owner says how its work ended just before it goes.
     ledger = read_ledger(run) if orphans else ledger
     news = dict.fromkeys(set(orphans) & set(ledger.unfinished_jobs()), gone)
@@ -76,13 +79,16 @@ def cancel(run: RunFolder) -> int:
 
     ledger = refresh(run, refuse)
     unfinished = ledger.unfinished_jobs()
-    owners = {owner.find(run, job) for job in unfinished if owner.is_owned(job)}
+    claims = {owner.claim_of(job) for job in unfinished if owner.is_owned(job)}
+    owners = [owner.find(run, claim) for claim in claims]
     if elsewhere := [host for host in owners if isinstance(host, str)]:
         raise UserError(f"this run is driven by an hpcbench process on {elsewhere[0]}. Cancel it there.")
     processes = [process for process in owners if isinstance(process, psutil.Process)]
     for process in processes:
         process.terminate()
-    psutil.wait_procs(processes, timeout=30)
+    give_up = time.monotonic() + OWNER_GRACE_S
+    while any(owner.find(run, claim) for claim in claims) and time.monotonic() < give_up:
+        time.sleep(0.2)
     # An owner may have queued more before it went.
     ledger = refresh(run, refuse) if processes else ledger
     queued = [job for job in ledger.unfinished_jobs() if not owner.is_owned(job)]

@@ -193,8 +193,8 @@ class Execution:
         if not self.gpus:
             return {}
         gpu = self.gpus[slot]
-        facts = {"device": gpu.name} | ({"uuid": gpu.uuid, "index": gpu.index} if self.row.slots > 1 else {})
-        facts |= {"uuid": gpu.uuid, "index": gpu.index} if self.row.gpus_per_node == 1 else {}
+        has_one = self.row.slots == self.row.gpus_per_node
+        facts = {"device": gpu.name} | ({"uuid": gpu.uuid, "index": gpu.index} if has_one else {})
         return {name: value for name, value in facts.items() if value is not None}
 
     def _conclude(

@@ -29,8 +29,7 @@ def worker_commands(
     if row.external:
         env = only_gpus(env, range(row.gpus_per_node)) if row.gpus_per_node else env
         if meeting:
-            place = {"NODE_RANK": node_rank, "NNODES": row.nodes}
-            place |= {"MASTER_PORT": meeting.port}
+            place = {"NODE_RANK": node_rank, "NNODES": row.nodes, "MASTER_PORT": meeting.port}
             env = env | {name: str(value) for name, value in place.items()} | {"MASTER_ADDR": meeting.address}
     elif row.ranks > 1:
         worker = [*_torchrun(row, node_rank, meeting, timeout), "--no-python", *worker]

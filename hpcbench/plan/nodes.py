@@ -11,9 +11,25 @@ from hpcbench.plan.request import Request
 
 # The most memory that each model was sold with, in GiB. It only serves to warn.
 _LARGEST_GPU_MEMORY = {
-    "p100": 16, "t4": 16, "v100": 32, "a10": 24, "a10g": 24, "a30": 24, "l4": 24, "rtx3090": 24,
-    "rtx4090": 24, "a40": 48, "l40": 48, "l40s": 48, "rtx8000": 48, "a6000": 48, "a100": 80,
-    "mi100": 32, "mi210": 64, "mi250": 64, "mi250x": 64,
+    "p100": 16,
+    "t4": 16,
+    "v100": 32,
+    "a10": 24,
+    "a10g": 24,
+    "a30": 24,
+    "l4": 24,
+    "rtx3090": 24,
+    "rtx4090": 24,
+    "a40": 48,
+    "l40": 48,
+    "l40s": 48,
+    "rtx8000": 48,
+    "a6000": 48,
+    "a100": 80,
+    "mi100": 32,
+    "mi210": 64,
+    "mi250": 64,
+    "mi250x": 64,
 }
 
 

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hpcbench.cluster import hostlist
 from hpcbench.cluster.system import System
@@ -75,7 +75,7 @@ def ring_of_pairs(hosts: Sequence[str]) -> list[tuple[str, ...]]:
     if len(hosts) == 2:
         return [tuple(hosts)]
     starts = [*range(0, len(hosts) - 1, 2), *range(1, len(hosts) - 1, 2)]
-    return [(hosts[start], hosts[start + 1]) for start in starts] + [(hosts[0], hosts[-1])]
+    return [*((hosts[start], hosts[start + 1]) for start in starts), (hosts[0], hosts[-1])]
 
 
 def _with_known_twins(fits: list[Fit]) -> list[Fit]:
@@ -86,7 +86,7 @@ def _with_known_twins(fits: list[Fit]) -> list[Fit]:
 
 
 def _without_twin(fit: Fit) -> Fit:
-    return Fit(**vars(fit) | {"row": fit.row.model_copy(update={"twin": None})})
+    return replace(fit, row=fit.row.model_copy(update={"twin": None}))
 
 
 def _placements(fit: Fit, request: Request) -> list[tuple[str, ...]]:

@@ -118,8 +118,8 @@ def _fit(
     )
     if reason := _obstacle(benchmark, row, needs, cpus, memory_mib, on, pool, request):
         row = row.model_copy(update={"skipped": reason})
-    cpus, memory_mib = _asked(benchmark, cpus, memory_mib, on, pool, request)
-    return Fit(row, on, cpus, memory_mib, needs, definition.data(benchmark.options, place) is not None)
+    asked = _asked(benchmark, cpus, memory_mib, on, pool, request)
+    return Fit(row, on, *asked, needs, definition.data(benchmark.options, place) is not None)
 
 
 def _without(options: dict[str, Any], paths: Sequence[str]) -> dict[str, Any]:

@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+BENCHMARKS ?= $(basename $(notdir $(wildcard benchmarks/[a-z]*.py)))
+
+# Without cached bytecode, every command compiles the package anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: run test lint test-gpu test-apptainer bench demo-cluster
+
+run: $(VENV)/installed
+	$(BIN)/hpcbench run --config smoke
+
+# The cluster tests mostly wait, so more of them run at once than there may be cores.
+test: lint
+	tests/install-system-packages
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile -rs
+
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-gpu: $(VENV)/installed-dev
+	$(BIN)/pytest -m gpu -rs -s tests/gpu
+
+test-apptainer: $(VENV)/installed-dev
+	$(BIN)/pytest -m apptainer -rs tests/cluster/test_apptainer.py
+
+bench: $(VENV)/installed-dev
+	@missed=0; for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name || missed=1; done; exit $$missed
+
+demo-cluster: $(VENV)/installed
+	PATH="$(abspath $(BIN)):$$PATH" tests/cluster/demo
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@ $(VENV)/installed

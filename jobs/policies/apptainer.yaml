@@ -1,0 +1,4 @@
+container:
+  runtime: apptainer
+  image: /projects/images/hpcbench-cuda.sif
+  mounts: [/scratch]

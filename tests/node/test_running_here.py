@@ -1,0 +1,110 @@
+import json
+import signal
+import subprocess
+import uuid
+
+import pytest
+
+from tests.cluster.lab import HPCBENCH, eventually, processes_with, rows_of
+from tests.programs import OBSERVE, command, waiting, write_suite
+
+# A command's parent is the worker, whose parent is the keeper, whose parent is the supervisor.
+SUPERVISOR = "$(cut -d' ' -f4 /proc/$(cut -d' ' -f4 /proc/$PPID/stat)/stat)"
+
+
+def test_how_a_command_can_end(hpcbench, tmp_path):
+    marker = uuid.uuid4().hex
+    suite = write_suite(
+        tmp_path,
+        good=command(f"echo hello; echo '{{\"other\": 1}}'; {OBSERVE}"),
+        daemon=command(f"(setsid sh -c 'sleep 999; : {marker}' &); {OBSERVE}"),
+        silent=command("true"),
+        bad_exit=command(f"{OBSERVE}; exit 3"),
+        nan=command("""echo '{"items": NaN, "seconds": 1}'"""),
+        nan_loss=command("""echo '{"items": 1, "seconds": 1, "loss": NaN}'"""),
+        no_work=command("""echo '{"items": 0, "seconds": 1}'"""),
+        endless=command("""yes '{"items": 1, "seconds": 1}'"""),
+        absent={"workload": "command", "options": {"argv": ["./absent"]}},
+    )
+    rows = rows_of(hpcbench("run", *suite, "--json", code=1))
+    passed = {"good": pytest.approx(160), "daemon": pytest.approx(160)}
+    assert {name: row["perf"] for name, row in rows.items()} == dict.fromkeys(rows) | passed
+    assert {name for name, row in rows.items() if row["outcomes"] == {"failed": 1}} == set(rows) - set(passed)
+    assert not processes_with(marker)
+    logs = hpcbench("logs").stdout
+    assert all(
+        words in logs
+        for words in ("no observations", "code 3", "loss is nan", "100,000", "cannot be started")
+    )
+
+
+def test_a_flood_is_bounded_in_memory_and_on_disk(hpcbench, tmp_path):
+    peaks = f"grep VmHWM /proc/$PPID/status /proc/{SUPERVISOR}/status > peaks"
+    flood = f"head -c 400M /dev/zero; echo; yes | head -c 100M >&2; {peaks}; echo the end; {OBSERVE}"
+    hpcbench("run", *write_suite(tmp_path, flood=command(flood)))
+    worker, supervisor = (int(line.split()[-2]) for line in (tmp_path / "peaks").read_text().splitlines())
+    assert max(worker, supervisor) < 150_000
+    [log] = tmp_path.glob("hpcbench-data/runs/*/logs/*")
+    assert log.stat().st_size < 5 * 2**20 and b"the end" in log.read_bytes()[-200:]
+
+
+@pytest.mark.parametrize("how", ["ctrl-c", "cancel", "kill"])
+def test_stopping_keeps_what_was_measured_and_leaves_no_process(hpcbench, tmp_path, how):
+    marker = uuid.uuid4().hex
+    suite = write_suite(tmp_path, first=command(), second=waiting(marker), third=command())
+    run = subprocess.Popen(
+        [*HPCBENCH, "run", *suite], cwd=tmp_path, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+    eventually(lambda: list(tmp_path.glob("started.*")))
+    if how == "cancel":
+        hpcbench("cancel")
+    else:
+        run.send_signal(signal.SIGINT if how == "ctrl-c" else signal.SIGKILL)
+    assert run.wait() == (-signal.SIGKILL if how == "kill" else 1)
+    eventually(lambda: not processes_with(marker), 20)
+    expected = [{"ok": 1}, {"cancelled": 1}, {"lost" if how == "kill" else "cancelled": 1}]
+    eventually(
+        lambda: (
+            [row["outcomes"] for row in rows_of(hpcbench("report", "--json", code=1)).values()] == expected
+        ),
+        20,
+    )
+
+    (tmp_path / "go").touch()
+    assert json.loads(hpcbench("retry", "--json").stdout)["complete"]
+
+
+def test_a_supervisor_killed_outright_leaves_no_process(hpcbench, tmp_path):
+    marker = uuid.uuid4().hex
+    script = f"kill -KILL {SUPERVISOR}; sleep 999 # {marker}"
+    rows = rows_of(
+        hpcbench("run", *write_suite(tmp_path, victim=command(script), next=command()), "--json", code=1)
+    )
+    assert [row["outcomes"] for row in rows.values()] == [{"failed": 1}, {"ok": 1}]
+    eventually(lambda: not processes_with(marker), 20)
+
+
+def test_each_process_sees_only_its_own_gpu(hpcbench, tmp_path):
+    suite = write_suite(
+        tmp_path, each=command(f'touch "saw.$CUDA_VISIBLE_DEVICES.$RANK"; {OBSERVE}', plan="per_gpu")
+    )
+    env = {"CUDA_VISIBLE_DEVICES": "MIG-b,GPU-a,7", "RANK": "5"}
+    assert (
+        rows_of(hpcbench("run", *suite, "--gpus", "2", "--device", "cpu", "--json", env=env))["each"]["n"]
+        == 2
+    )
+    assert sorted(path.name for path in tmp_path.glob("saw.*")) == ["saw.GPU-a.", "saw.MIG-b."]
+
+
+def test_dry_run_prints_commands_that_work(hpcbench, tmp_path):
+    script = hpcbench("run", *write_suite(tmp_path, one=command()), "--dry-run").stdout
+    assert not (tmp_path / "hpcbench-data").exists()
+    last = subprocess.check_output(["bash", "-e"], input=script, text=True, cwd=tmp_path).splitlines()[-1]
+    assert json.loads(last)["perf"] == pytest.approx(160)
+
+
+def test_a_name_in_use_is_refused_and_nothing_is_lost(hpcbench, tmp_path):
+    suite = write_suite(tmp_path, one=command())
+    hpcbench("run", *suite, "--run-name", "a")
+    assert "already exists" in hpcbench("run", *suite, "--run-name", "a", code=2).stderr
+    assert "Nothing to retry" in hpcbench("retry", "a").stderr

@@ -1,0 +1,136 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hpcbench.cluster import hostlist, scontrol, slurm_text
+from hpcbench.cluster.discovery import system_of
+from hpcbench.cluster.system import read_system, system_yaml
+from hpcbench.errors import UserError
+
+SAVED = """NodeName=0010 CoresPerSocket=8
+   CPUAlloc=0 CPUEfctv=14 CPUTot=16
+   Gres=gpu:mi300x:2(S:0,1),shard:mi300x:80,gpu_mem:9
+   NodeAddr=192.0.2.1 RealMemory=9000 MemSpecLimit=1000
+   State=IDLE+DRAIN Partitions=no
+   
+   Reason=swap ${this}: Gres=gpu:7 State=IDLE [root@2026-01-01T00:00:00]
+PartitionName=no AllocNodes=ALL Default=YES MaxNodes=8 MaxTime=1-12 Nodes=0010 State=UP
+"""  # noqa: W293
+
+
+def read(text):
+    return system_of(scontrol.read_saved(text), "saved")
+
+
+def sbatch_reply(text):
+    try:
+        return dict(zip(("job_id", "cluster"), slurm_text.sbatch_reply(text), strict=True))
+    except UserError:
+        return {"job_id": None, "cluster": None}
+
+
+def partition(text):
+    system = read(text)
+    [(name, limits)] = system.partitions.items()
+    nodes = [node.name for node in system.nodes]
+    return limits.model_dump() | {
+        "name": name,
+        "node_count": len(nodes),
+        "first_node": nodes[0],
+        "last_node": nodes[-1],
+    }
+
+
+def state(text):
+    if "|" not in text:
+        return {"usable": slurm_text.usable(text)}
+    ids, word = text.split("|")[0], slurm_text.job_state(text.split("|")[1])
+    return {"job_ids": slurm_text.job_ids(ids), "state": word, "finished": slurm_text.finished(word)}
+
+
+READERS = {
+    "node": lambda text: read(text).nodes[0].model_dump(mode="json"),
+    "partition": partition,
+    "hostlist": lambda text: {"hosts": hostlist.expand(text)},
+    "cpus_per_node": lambda text: {"cpus": slurm_text.cpus_per_node(text)},
+    "gres": lambda text: dict(zip(("gpus", "gpu_types"), slurm_text.gpus(text), strict=True)),
+    "time": lambda text: {"seconds": slurm_text.seconds(text)},
+    "state": state,
+    "sbatch_reply": sbatch_reply,
+}
+
+
+def test_output_from_real_clusters(cases):
+    for case in json.loads((cases / "slurm.json").read_text()):
+        reading = READERS[case["kind"]](case["input"])
+        assert {key: reading[key] for key in case["expect"]} == case["expect"], case["input"]
+
+
+def test_a_node_with_every_trap_survives_the_trip_through_system_yaml(tmp_path):
+    system = read(SAVED)
+    [node] = system.nodes
+    assert (node.name, node.ip, node.cpus, node.memory_mib, node.gpus, node.usable) == (
+        "0010",
+        "192.0.2.1",
+        14,
+        8000,
+        2,
+        False,
+    )
+    assert (system.arch, system.partitions["no"].max_time_s) == ("rocm", 129600)
+    (tmp_path / "system.yaml").write_text(system_yaml(system))
+    assert read_system(tmp_path / "system.yaml") == system
+
+
+def test_saved_output_that_is_cut_short_or_something_else(hpcbench, tmp_path):
+    (tmp_path / "cut").write_text(SAVED[:70])
+    assert "record of 0010 lacks" in hpcbench("slurm-system", "--from", "cut", code=2).stderr
+    (tmp_path / "sinfo").write_text("PARTITION AVAIL\ncpu up\n")
+    assert "holds no output" in hpcbench("slurm-system", "--from", "sinfo", code=2).stderr
+
+
+@given(st.integers(0, 400), st.integers(0, 23), st.integers(0, 59), st.integers(0, 59))
+def test_times(days, hours, minutes, seconds):
+    assert (
+        slurm_text.seconds(f"{days}-{hours}:{minutes}:{seconds}")
+        == ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+    )
+    assert slurm_text.seconds(f"{minutes}:{seconds}") == minutes * 60 + seconds
+
+
+@given(
+    st.dictionaries(st.sampled_from(["a100", "1g.10gb", "2080"]), st.integers(1, 16)),
+    st.sampled_from(["", "(S:0,2)"]),
+)
+def test_gres(counts, sockets):
+    gres = ",".join(
+        [
+            *(f"gpu:{kind}:{count}{sockets}" for kind, count in counts.items()),
+            "mps:200",
+            "vram:no_consume:32G",
+        ]
+    )
+    assert slurm_text.gpus(gres) == (sum(counts.values()), sorted(counts))
+
+
+@pytest.mark.parametrize(
+    ("text", "plain", "reserved"),
+    [
+        ("MIXED+PLANNED", True, True),
+        ("IDLE+POWERED_DOWN", True, True),
+        ("IDLE+MAINTENANCE+RESERVED", False, True),
+        ("DOWN+MAINTENANCE", False, False),
+        ("idle*", False, False),
+    ],
+)
+def test_node_states(text, plain, reserved):
+    assert (slurm_text.usable(text), slurm_text.usable(text, despite_maintenance=True)) == (plain, reserved)
+
+
+@pytest.mark.parametrize(
+    "word", ["CONFIGURING", "SUSPENDED", "REQUEUE_HOLD", "RESIZING", "COMPLETING", "NEW_IN_2030"]
+)
+def test_an_unknown_job_state_is_not_finished(word):
+    assert not slurm_text.finished(word)
