@@ -11,6 +11,7 @@ from hpcbench.analysis.reference import against_rules, against_run
 from hpcbench.analysis.rules import Rules
 from hpcbench.analysis.suspects import accuse, cleared_by_partners, narrowed
 from hpcbench.cluster.hostlist import compress
+from hpcbench.errors import UserError
 from hpcbench.records.outcomes import FLAGS, Outcome
 from hpcbench.results.model import Results
 
@@ -20,6 +21,7 @@ _WORTH_A_NOTE = ("tiny", "cpu", "poor_scaling", "throttled", "cached", "cpu_boun
 def diagnose(
     results: Results, reference: Results | Rules | None = None, *, allow_missing: bool = False
 ) -> Verdict:
+    _require_detail(results)
     verdict = Verdict([*_unfinished_or_failed(results), *_starved(results)])
     if not any(row.n for row in results.rows):
         verdict.failures.append(Failure(kind="nothing_measured", message="no benchmark could run"))
@@ -37,6 +39,17 @@ def diagnose(
     _settle_suspects(results, verdict)
     verdict.notes += _notes(results, verdict)
     return verdict
+
+
+def _require_detail(results: Results) -> None:
+    """The table alone, as a report's download or xarray leaves it, would pass for lack of anything to see."""
+    not_ok = sum(
+        count for row in results.rows for outcome, count in row.outcomes.items() if outcome != Outcome.OK
+    )
+    if not {"devices", "hosts"} <= set(results.groups) or not_ok != sum(p.count for p in results.problems):
+        raise UserError(
+            f'the results of "{results.info.name}" lack their detail. Use the run, or an export of it.'
+        )
 
 
 def _unfinished_or_failed(results: Results) -> Iterator[Failure]:

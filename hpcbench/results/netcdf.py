@@ -41,16 +41,17 @@ def to_bytes(results: Results) -> bytes:
                 file.setncatts(
                     {"hpcbench_format": FORMAT_VERSION, "stamp": results.stamp, "private": private}
                 )
-                _write_group(file, root_dataset([results], [results.info.name]))
+                _write_group(file, "", root_dataset([results], [results.info.name]))
                 for name, dataset in groups.items():
-                    _write_group(file.createGroup(name), with_units(dataset))
+                    _write_group(file, name, with_units(dataset))
         except RuntimeError as error:
             raise UserError(f"{path} cannot be written: {error}. Free some space, or set TMPDIR.") from None
         content = path.read_bytes()
     return content + _SEAL + hashlib.sha256(content).hexdigest().encode()
 
 
-def _write_group(group: Any, dataset: xr.Dataset) -> None:
+def _write_group(file: Any, path: str, dataset: xr.Dataset) -> None:
+    group = file.createGroup(path) if path else file
     for dimension, size in dataset.sizes.items():
         group.createDimension(dimension, size)
     for name, variable in dataset.variables.items():
@@ -62,8 +63,8 @@ def _write_group(group: Any, dataset: xr.Dataset) -> None:
             if values.dtype != object:
                 dimensions += (f"string{values.shape[-1]}",)
                 attributes["_Encoding"] = "utf-8"
-                if dimensions[-1] not in group.dimensions:
-                    group.createDimension(dimensions[-1], values.shape[-1])
+                if dimensions[-1] not in file.dimensions:
+                    file.createDimension(dimensions[-1], values.shape[-1])
         # A compressed variable costs an index of a few kilobytes.
         packing = {"zlib": True, "complevel": 1} if values.nbytes > 4096 and values.dtype != object else {}
         stored = group.createVariable(
@@ -79,7 +80,7 @@ def _packed(texts: np.ndarray) -> np.ndarray:
     """Characters, which compress, unless padding to the longest text would take too much memory."""
     flat = texts.ravel().tolist()
     encoded = {text: text.replace("\0", "").encode(errors="replace") for text in set(flat)}
-    width = 8 << max(0, (max(map(len, encoded.values()), default=1) - 1).bit_length() - 3)
+    width = max([1, *map(len, encoded.values())])
     if width > 128 and width * len(flat) > 2**23:
         return np.array([encoded[text].decode() for text in flat], object).reshape(texts.shape)
     return np.array([encoded[text] for text in flat], f"S{width}").view("S1").reshape(*texts.shape, width)

@@ -152,6 +152,13 @@ def test_a_flipped_bit_or_a_cut_is_refused(base):
                 netcdf.from_bytes(damaged, "file", lambda group: True)
 
 
+@pytest.mark.filterwarnings("error")
+def test_the_table_alone_can_be_read_but_not_judged(base):
+    xr.load_dataset(STORED / "results.nc").to_netcdf("table.nc")
+    assert call("report", "table.nc", "--json", code=1).rows["fp32"]["fail"] == 1
+    assert "lack their detail" in call("check", "table.nc", code=2).stderr
+
+
 def test_what_is_not_results_is_named(base):
     Path("notes.nc").write_text("hello")
     xr.Dataset({"x": ("x", [1])}).to_netcdf("other.nc")
