@@ -170,7 +170,7 @@ class Gpu(Device):
 
     def supports(self, precision: str) -> bool:
         if self.vendor == "rocm":
-            families = {"tf32": ("gfx94",), "fp8": ("gfx94", "gfx95", "gfx12")}
+            families = {"tf32": ("gfx94", "gfx95"), "fp8": ("gfx94", "gfx95", "gfx12")}
             return bool(self._properties.gcnArchName.startswith(families.get(precision, "")))
         if precision == "tf32" and os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
             return False

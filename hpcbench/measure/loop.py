@@ -16,6 +16,8 @@ from hpcbench.measure.step import Step, Timing
 from hpcbench.measure.stopping import StoppingRule
 from hpcbench.measure.summary import summarize
 
+_TOO_LONG_TO_REPEAT = 5.0
+
 
 @dataclass(frozen=True)
 class Window:
@@ -51,6 +53,8 @@ def warm_up(step: Step, device: Device, window: float) -> int:
         seconds = time_window(step, device, steps).seconds
         long_enough = long_enough + 1 if seconds >= window / 2 else 0
         steps = max(1, round(steps * min(window / seconds, 10)))
+        if seconds > _TOO_LONG_TO_REPEAT and steps == 1:
+            break
     return steps
 
 

@@ -110,6 +110,9 @@ def _compute_metrics(step: Step, device: Device, timing: Timing) -> dict[str, fl
             try:
                 flops = count_flops(step.run)
             except RuntimeError as error:
+                if device.position.world_size > 1:
+                    # The other ranks are in the middle of the step.
+                    raise
                 console.warn(f"tflops is left out, since the step's operations cannot be counted: {error}")
     if not flops:
         return {}

@@ -54,6 +54,8 @@ def benchmark(
     with _settings_restored(), torch.enable_grad():
         device = open_device(dev)
         device.use(precision_of(fp16, tf32))
+        if fp16 and not device.is_gpu:
+            console.note("most CPUs emulate fp16, so one step of a large model can take minutes.")
         step = training_step(model, device, bs, size)
         seconds, batches = _time(step, device, n_batches or math.inf, n_seconds or math.inf)
     return Throughput(seconds, batches * bs)

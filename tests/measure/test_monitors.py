@@ -211,3 +211,10 @@ def test_a_workers_children_count_as_its_own(tmp_path):
 
 def test_a_process_that_is_not_ours_gives_no_host_figures(tmp_path):
     assert watch(tmp_path, None, os.getppid()).metrics == {}
+
+
+def test_load_from_outside_the_supervisors_tree_is_foreign(tmp_path):
+    busy = "import time; end = time.time() + 2\nwhile time.time() < end: pass"
+    # Its shell ends at once, so it is no descendant of ours. It ends by itself.
+    subprocess.run(["sh", "-c", '"$0" -c "$1" &', sys.executable, busy], check=True)
+    assert watch(tmp_path, None, seconds=1.5).metrics["foreign_cpu_pct"] > 5

@@ -45,9 +45,24 @@ def test_mistakes_in_a_transformers_model(options, message, tmp_path):
         result_of(find("t5", **options), tmp_path)
 
 
-def test_a_config_file(tmp_path):
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("{,}", "not valid JSON"),
+        ("[]", '"model_type" is missing'),
+        ('{"model_type": "gtp2"}', "Did you mean gpt2"),
+    ],
+)
+def test_a_broken_config_file(text, message, tmp_path):
+    (tmp_path / "mine.json").write_text(text)
+    with pytest.raises(UserError, match=message):
+        result_of(find("t5", model="mine.json"), tmp_path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_config_file(encoding, tmp_path):
     config = {"model_type": "gpt2", "n_embd": 16, "n_head": 2, "n_layer": 1, "vocab_size": 64}
-    (tmp_path / "mine.json").write_text(json.dumps(config))
+    (tmp_path / "mine.json").write_text(json.dumps(config), encoding)
     assert result_of(find("t5", model="mine.json"), tmp_path)["perf"] > 0
 
 

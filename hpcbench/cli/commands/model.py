@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from hpcbench.cli.common import echo_json, json_option
-from hpcbench.errors import UserError
+from hpcbench.errors import BenchmarkFailed, UserError
 from hpcbench.inputs.units import parse_duration
 from hpcbench.wandb_sync import require_wandb, sync
 
@@ -39,7 +39,12 @@ def command(seconds: float | None, batches: int | None, to_wandb: bool, as_json:
         require_wandb()
     from hpcbench.workloads.named_model import benchmark_by_name
 
-    config, results = benchmark_by_name(batches=batches, seconds=None if batches else seconds or 10, **model)
+    try:
+        config, results = benchmark_by_name(
+            batches=batches, seconds=None if batches else seconds or 10, **model
+        )
+    except BenchmarkFailed as failure:
+        raise click.ClickException(str(failure)) from None
     if as_json:
         echo_json(config | results)
     else:

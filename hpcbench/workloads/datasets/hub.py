@@ -1,11 +1,14 @@
 """A transformers model's files: in a user's folder, or fetched so that compute nodes need no network."""
 
+import json
 import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from hpcbench.errors import UserError
+from hpcbench.inputs.yaml_text import read_text
 from hpcbench.workloads.datasets.supplied import Supplied
 from hpcbench.workloads.definition import Place
 
@@ -16,11 +19,26 @@ _COMPLETE = ".complete"
 class ModelFolder(Supplied):
     @classmethod
     def of_user(cls, path: Path, place: Place) -> "ModelFolder":
-        if not (path.is_file() or (path / "config.json").is_file()):
+        folder = cls(path)
+        if not folder.config_file.is_file():
             raise UserError(
                 f"{place.benchmark}.options.model: {path} is not a config file, or a folder with config.json."
             )
-        return cls(path)
+        folder.read_config()
+        return folder
+
+    @property
+    def config_file(self) -> Path:
+        return self.path if self.path.is_file() else self.path / "config.json"
+
+    def read_config(self) -> dict[str, Any]:
+        try:
+            config = json.loads(read_text(self.config_file))
+        except (ValueError, RecursionError) as error:
+            raise UserError(f"{self.config_file}: not valid JSON: {error}.") from None
+        if not isinstance(config, dict) or not isinstance(config.get("model_type"), str):
+            raise UserError(f'{self.config_file}: "model_type" is missing. Give one such as "gpt2".')
+        return config
 
 
 class HubModel(ModelFolder):

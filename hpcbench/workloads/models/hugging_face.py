@@ -1,5 +1,8 @@
 """Models from transformers. Nothing here uses the network, or runs a repository's own code."""
 
+import json
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -22,9 +25,9 @@ _LANGUAGE_TASKS: tuple[Task, ...] = ("seq2seq", "masked_lm", "causal_lm")
 def load_config(options: TransformersOptions, files: ModelFolder | None) -> Any:
     preset = PRESETS.get(options.model)
     if files:
-        config = transformers.AutoConfig.from_pretrained(files.path, trust_remote_code=False)
-        _check_keys(options, config)
-        config.update(options.config)
+        saved = files.read_config()
+        _check_keys(options, _as_config(saved, files))
+        config = _as_config(saved | options.config, files)
     else:
         model_type = preset.model_type if preset else options.model
         _check_keys(options, transformers.AutoConfig.for_model(model_type))
@@ -35,6 +38,18 @@ def load_config(options: TransformersOptions, files: ModelFolder | None) -> Any:
     if options.miniature and not preset and not options.pretrained:
         _keep_two_layers(config)
     return config
+
+
+def _as_config(settings: dict[str, Any], files: ModelFolder) -> Any:
+    if settings["model_type"] not in transformers.CONFIG_MAPPING:
+        hint = did_you_mean(settings["model_type"], transformers.CONFIG_MAPPING)
+        raise UserError(
+            f'{files.config_file}: transformers has no model type "{settings["model_type"]}". {hint}'
+        )
+    # Through a file, since only the library's loader decodes all that its files can hold.
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "config.json").write_text(json.dumps(settings))
+        return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
 
 
 def _check_keys(options: TransformersOptions, config: Any) -> None:
@@ -78,7 +93,7 @@ def create(
     auto = getattr(transformers, _CLASSES[task])
     settings = {"dtype": dtype, "attn_implementation": options.attention, "trust_remote_code": False}
     if options.pretrained and files:
-        folder = files.path if files.path.is_dir() else files.path.parent
+        folder = files.config_file.parent
         model = auto.from_pretrained(folder, config=config, use_safetensors=True, **settings).to(where)
     else:
         with where:
