@@ -1,10 +1,13 @@
 """Axes and marks. Across, everything is in percent, so a chart fits any width and its text keeps its size."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from html import escape
+from typing import Any
 
-from markupsafe import Markup, escape
+import numpy as np
+from markupsafe import Markup
 
 HEIGHT = 170
 
@@ -22,13 +25,15 @@ class Axis:
     low: float
     high: float
     ticks: Sequence[tuple[float, str]]
-    scale: Callable[[float], float] = float
+    log: bool = False
 
-    def placing(self, start: float, end: float) -> Callable[[float], float]:
-        """Maps `low` to `start` and `high` to `end`."""
-        scale, low = self.scale, self.scale(self.low)
-        stretch = (end - start) / ((scale(self.high) - low) or 1)
-        return lambda value: start + (scale(value) - low) * stretch
+    def placing(self, start: float, end: float) -> Callable[[Any], Any]:
+        """Maps `low` to `start` and `high` to `end`, for a number or an array."""
+        low, high = (math.log(self.low), math.log(self.high)) if self.log else (self.low, self.high)
+        stretch = (end - start) / ((high - low) or 1)
+        if self.log:
+            return lambda value: start + (np.log(value) - low) * stretch
+        return lambda value: start + (value - low) * stretch
 
 
 def linear(title: str, low: float, high: float, *, whole: bool = False, suffix: str = "") -> Axis:
@@ -45,7 +50,7 @@ def linear(title: str, low: float, high: float, *, whole: bool = False, suffix: 
 def logarithmic(title: str, values: Sequence[float], text: Callable[[float], str]) -> Axis:
     """Ticks at some of the values themselves."""
     stride = math.ceil(len(values) / 5)
-    return Axis(title, values[0], values[-1], [(v, text(v)) for v in values[::-stride]], math.log)
+    return Axis(title, values[0], values[-1], [(v, text(v)) for v in values[::-stride]], log=True)
 
 
 class Chart:
@@ -54,8 +59,10 @@ class Chart:
         self._marks: list[str] = []
         self.across, self.down = x.placing(0, 100), y.placing(height, 0)
 
-    def path(self, xs: Iterable[float], ys: Iterable[float], style: str) -> None:
-        points = " ".join(f"{self.across(x):.2f},{self.down(y):.1f}" for x, y in zip(xs, ys, strict=True))
+    def path(self, xs: Sequence[float], ys: Sequence[float], style: str) -> None:
+        # Paths hold most of a site's numbers, so they are placed as arrays and formatted in one call.
+        placed = np.column_stack([self.across(np.array(xs, float)), self.down(np.array(ys, float))])
+        points = ("%.2f,%.1f " * len(placed))[:-1] % tuple(placed.ravel().tolist())
         self._marks.append(
             f'<svg viewBox="0 0 100 {self.height}" height="{self.height}" preserveAspectRatio="none">'
             f'<polyline class="{style}" points="{points}"/></svg>'

@@ -136,10 +136,15 @@ def _parse(file: Any, source: str, wanted: Callable[[str], bool]) -> Results:
     arrays = {path: _read_group(group) for path, group in chosen.items()}
     info, rows = from_root({name: values for name, (_, values) in arrays.pop("").items()})
     problems = _problems(arrays.pop("problems", {}))
-    groups = {path: xr.Dataset(variables) for path, variables in arrays.items() if path != "curves"}
+    groups = {path: _dataset(variables) for path, variables in arrays.items() if path != "curves"}
     results = Results(info, rows, problems, groups, dict(json.loads(file.private)), str(file.stamp))
     validate(results)
     return results
+
+
+def _dataset(arrays: _Arrays) -> xr.Dataset:
+    # Without fastpath, xarray has pandas search every text array for dates.
+    return xr.Dataset({name: xr.Variable(*array, fastpath=True) for name, array in arrays.items()})
 
 
 def _walk(group: Any) -> Iterator[tuple[str, Any]]:

@@ -13,7 +13,14 @@ from hpcbench.results.model import caveats
 @click.command()
 @run_argument
 @base_option
-@click.option("--to", "site", metavar="SITE", required=True, type=click.Path(file_okay=False, path_type=Path), help="The shared site's folder.")
+@click.option(
+    "--to",
+    "site",
+    metavar="SITE",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The shared site's folder.",
+)
 @click.option("--anonymize-hosts", is_flag=True, help="Number the nodes in place of their names.")
 @click.option("--cluster", metavar="NAME", help="Publish under another cluster name.")
 def command(run: str | None, base: Base, site: Path, anonymize_hosts: bool, cluster: str | None) -> None:

@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import click
@@ -22,6 +23,8 @@ def command(site: Path) -> None:
     """
     if not any((site / folder).is_dir() for folder in (SHARED, PRIVATE)):
         raise UserError(f"{site} has no {SHARED}/ folder. Add a run first, with: hpcbench export --to {site}")
+    # Otherwise each search for cycles walks all that xarray and pandas imported.
+    gc.freeze()
     rendered = render_site(site)
     for reason in rendered.left_out.values():
         console.warn(f"left out: {one_line(reason, 600)}")
