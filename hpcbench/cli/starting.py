@@ -99,7 +99,7 @@ def queue_and_follow(
         queue.send()
         _report_queueing(queue, mine, wait)
         if wait and queue.job_ids:
-            tracking.follow(run, lambda: queue.send() if queue.backlog else None)
+            tracking.follow(run, queue.tend)
     except KeyboardInterrupt:
         rest = f" `hpcbench retry {mine}` queues those that were held back." if queue.backlog else ""
         console.progress(

@@ -68,6 +68,8 @@ class Policy(Strict):
     # Where the ranks meet: a name in which {node} stands for the first node, such as "{node}-ib".
     master_addr: Line | None = None
     rendezvous_timeout: Duration = 120.0
+    # How long --wait leaves a job pending, at the least, once a node that it needs is out of service.
+    give_up_after: Duration = 600.0
 
     @field_validator("container", mode="before")
     @classmethod

@@ -9,6 +9,7 @@ import yaml
 from pydantic import BeforeValidator, Field, model_validator
 
 from hpcbench import console
+from hpcbench.cluster import slurm_text
 from hpcbench.inputs.interpolation import interpolate
 from hpcbench.inputs.strict import Count, Strict, Words, dotted, validate
 from hpcbench.inputs.units import parse_duration, parse_memory_mib
@@ -58,6 +59,14 @@ class Node(Strict):
     @property
     def address(self) -> str:
         return self.ip or self.hostname or self.name
+
+    def obstacle(self, reserved: bool) -> str:
+        """Why no job of ours can start on it, or nothing. A reservation is a way into maintenance."""
+        if self.usable or (
+            reserved and self.state and slurm_text.usable(self.state, despite_maintenance=True)
+        ):
+            return ""
+        return ": ".join(part for part in (self.state, self.reason) if part) or "marked unusable"
 
 
 class Partition(Strict):

@@ -17,8 +17,9 @@ from hpcbench.files import write_atomically
 from hpcbench.launch import owner
 from hpcbench.launch.executor import Executor, Site
 from hpcbench.launch.orders import Orders
+from hpcbench.launch.stranded import Stranded
 from hpcbench.node.supervisor import slurm_job
-from hpcbench.records.ledger import JobState, Launch, note_launch, note_state, read_ledger
+from hpcbench.records.ledger import JobState, Launch, Ledger, note_launch, note_state, read_ledger
 from hpcbench.records.manifest import Manifest, Submission
 from hpcbench.records.order import Order
 from hpcbench.records.outcomes import Outcome
@@ -88,6 +89,7 @@ class Queue:
         self.full: str | None = None
         self._generation: str | None = None
         self._last_alone: str | None = None
+        self._stranded = Stranded(run, policy)
         self._held = owner.claim(run) + HELD
         self._note(self._held, list(attempts))
         note_state(run, self._held, JobState(Outcome.PENDING, "waiting for room in the queue"))
@@ -115,6 +117,12 @@ class Queue:
             self.refusals[self.full] = None
         if not self.backlog or not live:
             self.close()
+
+    def tend(self, ledger: Ledger) -> None:
+        """What `--wait` does at each poll."""
+        self._stranded.give_up(ledger)
+        if self.backlog:
+            self.send()
 
     def close(self) -> None:
         """What is still held back becomes `lost`, for `retry` to queue."""

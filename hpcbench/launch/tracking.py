@@ -49,7 +49,7 @@ def refresh(run: RunFolder, warn: Callable[[str], None] = console.warn) -> Ledge
     return ledger
 
 
-def follow(run: RunFolder, each_poll: Callable[[], None] = lambda: None) -> None:
+def follow(run: RunFolder, each_poll: Callable[[Ledger], None] = lambda ledger: None) -> None:
     """Returns when no job is left."""
     pause, last_line = FIRST_POLL_S, ""
     warned: set[str] = set()
@@ -66,7 +66,7 @@ def follow(run: RunFolder, each_poll: Callable[[], None] = lambda: None) -> None
             last_line = line
         if not ledger.unfinished_jobs():
             return
-        each_poll()
+        each_poll(ledger)
         time.sleep(pause)
         pause = min(LAST_POLL_S, pause * BACK_OFF)
 

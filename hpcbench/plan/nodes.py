@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from hpcbench.cluster import hostlist, slurm_text
+from hpcbench.cluster import hostlist
 from hpcbench.cluster.discovery import only_partition
 from hpcbench.cluster.system import Node, Partition, System
 from hpcbench.errors import UserError
@@ -116,11 +116,7 @@ def _unusable(node: Node, request: Request, reserved: set[str] | None) -> str:
     reservation = request.policy.reservation
     if reserved is not None and node.name not in reserved:
         return f"not in reservation {reservation}"
-    if node.usable or (
-        reservation and node.state and slurm_text.usable(node.state, despite_maintenance=True)
-    ):
-        return ""
-    return ": ".join(part for part in (node.state, node.reason) if part) or "marked unusable"
+    return node.obstacle(bool(reservation))
 
 
 def _classes(

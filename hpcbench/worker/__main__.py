@@ -61,4 +61,10 @@ def _describe(error: Exception) -> Failure:
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    code = main(*sys.argv[1:])
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        # While Python shuts down, gloo's threads can abort a rank that has finished, and NCCL's can hang.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)
+    sys.exit(code)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.lab import rows_of
+from tests.cluster.lab import eventually, rows_of
 from tests.programs import command, write_suite
 
 pytestmark = pytest.mark.slurm
@@ -82,6 +82,7 @@ def test_nodes_left_out_fail_the_check_and_a_reservation_brings_its_own_back(lab
     )
     lab.run("scontrol", "create", "reservation", *reserve)
     try:
+        eventually(lambda: "MAINT" in lab.run("scontrol", "show", "node", "cn02").stdout)
         done = lab.hpcbench("submit", "--each-node", *suite, "--wait", code=None)
         assert "leaving out cn02" in done.stderr
         assert not check(lab, code=1)["passed"] and check(lab, "--allow-missing", code=0)["passed"]
@@ -103,3 +104,21 @@ def test_a_sweep_keeps_within_max_queued(lab, tmp_path):
     )
     assert rows_of(done)["one"]["nodes"] == ["cn01", "cn02"]
     assert (tmp_path / "queued").read_text().split() == ["1", "1"]
+
+
+def test_waiting_gives_up_on_a_node_that_went_out_of_service(lab, tmp_path):
+    (tmp_path / "system.yaml").write_text(lab.hpcbench("slurm-system").stdout)
+    (tmp_path / "policy.yaml").write_text("give_up_after: 1s\n")
+    suite = write_suite(tmp_path, one=command(), both=command(plan="multinode"))
+    lab.run("scontrol", "update", "NodeName=cn02", "State=DRAIN", "Reason=a bad fan")
+    try:
+        done = lab.hpcbench(
+            "submit", "--each-node", "--system", "system.yaml", *suite, "--wait", "--json", code=1
+        )
+    finally:
+        lab.run("scontrol", "update", "NodeName=cn02", "State=RESUME")
+    assert [row["outcomes"] for row in rows_of(done).values()] == [
+        {"ok": 1, "node_failure": 1},
+        {"node_failure": 1},
+    ]
+    assert "a bad fan" in lab.status()["both"]["reasons"][0]
