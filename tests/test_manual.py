@@ -1,0 +1,72 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from hpcbench.cluster.policy import Policy, read_policy
+from hpcbench.cluster.system import read_system
+from hpcbench.records.outcomes import Outcome
+from hpcbench.suite.entry import Entry
+from hpcbench.suite.loading import load_suite
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def example(page, heading, language):
+    return re.search(rf"(?s)# {heading}.*?```{language}\n(.*?)```", (ROOT / page).read_text())[1]
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_the_quick_start(tmp_path):
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    script = example("README.md", "Quick start", "sh")
+    done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert (
+        "after" in (tmp_path / "shared-site/index.html").read_text() and (tmp_path / "report.html").exists()
+    )
+
+
+@pytest.mark.parametrize(
+    ("page", "heading", "reader"),
+    [
+        ("configuration", "Suites", lambda path: load_suite(str(path))),
+        ("configuration", "system.yaml", read_system),
+        ("policy", "Site policy", read_policy),
+        ("containers", "Containers", read_policy),
+        ("containers", "Without Slurm", read_system),
+    ],
+)
+def test_the_example_files_load(tmp_path, page, heading, reader):
+    (tmp_path / "example.yaml").write_text(example(f"docs/{page}.md", heading, "yaml"))
+    assert reader(tmp_path / "example.yaml")
+
+
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [
+        ("troubleshooting", list(Outcome)),
+        ("policy", Policy.model_fields),
+        ("configuration", Entry.model_fields),
+    ],
+)
+def test_every_outcome_and_key_is_explained(page, names):
+    text = (ROOT / f"docs/{page}.md").read_text()
+    assert [name for name in names if f"`{name}" not in text] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for file, _, anchor in (
+        link.partition("#") for link in re.findall(r"\]\((?!http)(\S+?)\)", page.read_text())
+    ):
+        target = page.parent / file if file else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{file}#{anchor}"
