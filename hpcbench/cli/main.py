@@ -1,6 +1,7 @@
 """The `hpcbench` command. A command's module is imported only when it is called."""
 
 import errno
+import io
 import sys
 from importlib import import_module
 
@@ -78,6 +79,9 @@ def cli() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A login node's locale is often plain ASCII, and a name that it lacks must not cost the table.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         cli(prog_name="hpcbench")
     except UserError as error:

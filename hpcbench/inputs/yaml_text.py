@@ -72,8 +72,10 @@ def parse(text: str, source: str) -> Any:
             builder.take(event)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
-        tabbed = any(re.match(r" *\t", row) for row in text.split("\n")[line : line + 1])
-        problem = "a tab indents this line. Use spaces" if tabbed else f"not valid YAML: {error.problem}"
+        row = "".join(text.split("\n")[line : line + 1])
+        problem = f"not valid YAML: {error.problem}" + (f", in {row.strip()[:60]!r}" if row.strip() else "")
+        if re.match(r" *\t", row):
+            problem = "a tab indents this line. Use spaces"
         raise UserError(f"{source}: line {line + 1}: {problem}.") from None
     except yaml.YAMLError as error:
         raise UserError(f"{source}: not valid YAML: {' '.join(str(error).split())}") from None

@@ -63,6 +63,8 @@ def _check(name: str, resolved: Resolved, tiny: bool, chosen: bool) -> Benchmark
         raise UserError(
             f"{place(())} is not in the suite, and names no workload. {did_you_mean(name, others)}"
         )
+    if ":" not in str(settings["workload"]):
+        settings = settings | {"workload": str(settings["workload"]).strip().lower()}
     problems: list[str] = []
     entry = None
     try:

@@ -60,6 +60,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}, *a{n - 
     [
         ("a: 1\nb: 2\na: 3", 'line 3: "a" is given twice'),
         ("a:\n\tb: 1", "line 2: a tab"),
+        ("```yaml\na: 1", "line 1: .* in '```yaml'"),
         ("a: 1\n---\nb: 2", "second document"),
         ("a: \u201cx\u201d", "curly quotes"),
         ("a: !!python/object/apply:os.system [x]\nb: !shell x", "not a known tag"),

@@ -7,7 +7,7 @@ from hpcbench.suite.loading import load_suite
 
 BASE = """
 _defaults: {max_duration: 10min, weight: 1}
-_program: {workload: command, tags: [local], weight: 2, options: {argv: [solve, "${.unit}"], unit: cells/s}}
+_program: {workload: Command, tags: [local], weight: 2, options: {argv: [solve, "${.unit}"], unit: cells/s}}
 """
 
 
