@@ -28,7 +28,9 @@ class Dlio:
         packages = next(self.home.glob("lib/python*/site-packages"))
         (packages / "shared.pth").write_text(sysconfig.get_path("purelib") + "\n")
         for step in _STEPS:
-            subprocess.run([self.python, "-m", "pip", "install", "--quiet", *step], check=True)
+            subprocess.run(
+                [self.python, "-m", "pip", "install", "--quiet", "--no-warn-conflicts", *step], check=True
+            )
         # DLIO calls this tool of DALI's for an index that its TensorFlow loader never opens.
         indexer = self.home / "bin" / "tfrecord2idx"
         indexer.write_text('#!/bin/sh\n: > "$2"\n')
