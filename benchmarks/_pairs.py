@@ -1,8 +1,20 @@
 """Compares two rates on a machine whose speed wanders, through many short runs side by side."""
 
+import ctypes
 import time
 from collections.abc import Callable
 from statistics import median
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def steady_this_process() -> None:
+    """Takes out two kinds of noise that are larger than 1%, for both sides alike. For one thread on a CPU."""
+    # Time during which another process had the core no longer counts.
+    time.perf_counter = time.thread_time
+    # Whether glibc hands freed tensors back, to fault them in again, depends on the heap's chance layout.
+    for setting, size in ((_M_TRIM_THRESHOLD, 2**30), (_M_MMAP_THRESHOLD, 2**25)):
+        ctypes.CDLL(None).mallopt(setting, size)
 
 
 def ratio_of(rate: Callable[[], float], baseline: Callable[[], float], pairs: int) -> float:

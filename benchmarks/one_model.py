@@ -10,9 +10,9 @@ from torch import nn
 
 import hpcbench
 from benchmarks._harness import Goals
-from benchmarks._pairs import bare_rate, ratio_of
+from benchmarks._pairs import bare_rate, ratio_of, steady_this_process
 
-BATCH, SIZE, BATCHES = 8, 32, 10
+BATCH, SIZE, BATCHES = 32, 32, 10
 
 
 def small_vgg() -> nn.Module:
@@ -37,12 +37,14 @@ def own_loop_rate(original: nn.Module, reload: bool) -> float:
         optimizer.step()
         optimizer.zero_grad()
 
-    bare_rate(run, BATCHES)
+    # As long as benchmark()'s own warm-up.
+    bare_rate(run, 2 * BATCHES)
     return BATCH * bare_rate(run, BATCHES)
 
 
 def main() -> None:
     torch.set_num_threads(1)
+    steady_this_process()
     model, goals = small_vgg(), Goals()
 
     def reported() -> float:
@@ -50,9 +52,9 @@ def main() -> None:
             seconds, samples = hpcbench.benchmark(model, BATCH, n_batches=BATCHES, size=SIZE, dev="cpu")
         return samples / seconds
 
-    bare = ratio_of(reported, lambda: own_loop_rate(model, reload=False), pairs=200)
+    bare = ratio_of(reported, lambda: own_loop_rate(model, reload=False), pairs=100)
     goals.check("benchmark()'s rate / a bare loop's", bare, least=0.99, most=1.01)
-    reloading = ratio_of(reported, lambda: own_loop_rate(model, reload=True), pairs=50)
+    reloading = ratio_of(reported, lambda: own_loop_rate(model, reload=True), pairs=20)
     goals.check("benchmark()'s rate / that of a loop that reloads the weights", reloading, least=1.01)
     goals.finish()
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from benchmarks._harness import Goals
-from benchmarks._pairs import bare_rate, ratio_of
+from benchmarks._pairs import bare_rate, ratio_of, steady_this_process
 from hpcbench.measure.device import Device
 from hpcbench.measure.settings import Measure
 from hpcbench.measure.step import Step
@@ -45,11 +45,17 @@ def compare(seconds: float, window: float, pairs: int, folder: Path) -> float:
         timed.run(definition, Options(), assignment, channel)
         return float(list(read_lines(channel.path))[-1]["perf"])
 
-    return ratio_of(reported, lambda: bare_rate(step.run, 2 * round(window / seconds)), pairs)
+    def bare() -> float:
+        steps = round(window / seconds)
+        bare_rate(step.run, steps)
+        return bare_rate(step.run, 2 * steps)
+
+    return ratio_of(reported, bare, pairs)
 
 
 def main() -> None:
     torch.set_num_threads(1)
+    steady_this_process()
     goals = Goals()
     with tempfile.TemporaryDirectory() as folder:
         # Windows a tenth of the usual length make the edges cost ten times as much, and allow more pairs.

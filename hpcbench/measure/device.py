@@ -4,7 +4,7 @@ import os
 import resource
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -93,8 +93,10 @@ class Device:
         return torch.float8_e4m3fn
 
     def autocast(self) -> AbstractContextManager[Any]:
-        kind = "cuda" if self.is_gpu else "cpu"
-        return torch.autocast(kind, self.half_dtype, enabled=self.half_dtype is not None)
+        if self.half_dtype is None:
+            # Even when disabled, torch's context costs enough to show in a short step.
+            return nullcontext()
+        return torch.autocast("cuda" if self.is_gpu else "cpu", self.half_dtype)
 
     def loss_scaler(self) -> torch.amp.GradScaler:
         # From torch's 65536, the first steps overflow and are skipped.

@@ -137,12 +137,13 @@ def _check_arguments(bs: Any, n_batches: Any, n_seconds: Any, size: Any) -> None
 
 @contextmanager
 def _settings_restored() -> Iterator[None]:
-    cudnn: Any = torch.backends.cudnn
+    backends: Any = torch.backends
+    cudnn = backends.cudnn
     autotuning, old_switches = cudnn.benchmark, ("highest", True)
     # The old switches cannot be read once the caller has set the new ones, which are for each operator.
     with suppress(RuntimeError):
         old_switches = torch.get_float32_matmul_precision(), cudnn.allow_tf32
-    operators: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul, cudnn.conv, cudnn.rnn]
+    operators = [backends.cuda.matmul, backends.mkldnn.matmul, cudnn.conv, cudnn.rnn]
     new_switches = [operator.fp32_precision for operator in operators]
     gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     try:
