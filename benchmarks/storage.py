@@ -1,21 +1,24 @@
 """Bytes per CPU-second of `hpcbench dlio`, beside DLIO and a bare preadv loop on the same files.
 
 The cache is warm, checksums are on, and there is no compute time. DLIO's imports are left out of its time.
-hpcbench's start-up is left out too, by taking a short run from a long one.
+hpcbench's start-up is left out too: for reads, by taking a short run from a long one.
 """
 
+import io
 import json
 import os
 import shutil
 import sys
 import tempfile
 import time
+from contextlib import redirect_stderr
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
 from benchmarks._dlio import Dlio
 from benchmarks._harness import HPCBENCH, Goals, cost_of
+from hpcbench.workloads.storage import command_line, engine, formats, standalone
 
 ROUNDS = 3
 
@@ -84,11 +87,15 @@ class Bench:
         return cost_of([*HPCBENCH, "dlio", *self.arguments, *overrides], cwd=self.folder).cpu_seconds
 
     def our_generation(self) -> float:
-        least = ["++workload.dataset.num_files_train=1", "++workload.dataset.num_samples_per_file=1"]
+        """In this process, since it is over too soon to be told from the noise in a start-up."""
+        arguments = ["workload=bench", f"++workload.dataset.data_folder={self.data}", *GENERATE]
         shutil.rmtree(self.data, ignore_errors=True)
-        start_up = self.ours(*GENERATE, *least, "++workload.dataset.record_length=100")
-        shutil.rmtree(self.data)
-        seconds = self.ours(*GENERATE) - start_up
+        with redirect_stderr(io.StringIO()):
+            job = standalone.job_here(*command_line.read_arguments(arguments, Path(self.folder), {}))
+            formats.module_of(job.recipe)
+            began = time.process_time()
+            engine.generate(job)
+            seconds = time.process_time() - began
         return self.size() / seconds
 
     def dlio_generation(self) -> float:
