@@ -29,7 +29,7 @@ def from_milabench(variable: str, ours: str) -> str | None:
 
 def _as_base(ctx: click.Context, param: click.Parameter, value: str | None) -> Base:
     path = value or from_milabench("MILABENCH_BASE", "HPCBENCH_BASE") or "hpcbench-data"
-    return Base(Path(path).expanduser().resolve())
+    return Base(Path(os.path.expanduser(path)).resolve())
 
 
 base_option = click.option(

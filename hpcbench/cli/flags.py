@@ -203,7 +203,7 @@ class PlanFlags:
 
 
 def data_folder(base: Base, given: Path | None) -> Path:
-    return given.expanduser().resolve() if given else base.data
+    return Path(os.path.expanduser(given)).resolve() if given else base.data
 
 
 data_dir_option = click.option(

@@ -36,7 +36,7 @@ def is_file(base: Base, name_or_path: str) -> bool:
 
 
 def base_words(base: Base) -> list[str]:
-    usual = Path(os.environ.get("HPCBENCH_BASE") or "hpcbench-data").expanduser().resolve()
+    usual = Path(os.path.expanduser(os.environ.get("HPCBENCH_BASE") or "hpcbench-data")).resolve()
     return [] if base.path == usual else ["--base", str(base.path)]
 
 

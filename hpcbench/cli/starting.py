@@ -71,7 +71,7 @@ def run_directly(
     manifest = run.manifest
     folders = Path(manifest.folder), Path(manifest.data_dir)
     wanted = [row for row in _rows_of(manifest, attempts) if preparing.data_of(row, *folders)]
-    if wanted:
+    if wanted or policy.container.image:
         # A container mounts only the folders that are there.
         folders[1].mkdir(parents=True, exist_ok=True)
     if machines.launcher != "ssh":
@@ -88,7 +88,7 @@ def queue_and_follow(
 ) -> ExitCode:
     missing = missing_data(run.manifest, attempts)
     generate_here([item for item in missing if item.data.needs_network])
-    if missing:
+    if missing or policy.container.image:
         Path(run.manifest.data_dir).mkdir(parents=True, exist_ok=True)
     queue = Queue(run, policy, attempts, [item for item in missing if not item.data.needs_network])
     mine = f"{quote(run.name)}" + (
@@ -98,7 +98,8 @@ def queue_and_follow(
     try:
         queue.send()
         _report_queueing(queue, mine, wait)
-        if wait and queue.job_ids:
+        wait = wait and bool(queue.job_ids or queue.backlog)
+        if wait:
             tracking.follow(run, queue.tend)
     except KeyboardInterrupt:
         rest = f" `hpcbench retry {mine}` queues those that were held back." if queue.backlog else ""
@@ -110,7 +111,7 @@ def queue_and_follow(
     finally:
         unsent = bool(queue.backlog or queue.refusals)
         queue.close()
-    if wait and queue.job_ids:
+    if wait:
         code = _collect(base, run, as_json)
         return ExitCode.BAD_INPUT if unsent else code
     if as_json:

@@ -89,11 +89,15 @@ def system_of(reading: Reading, source: str) -> System:
             members.setdefault(host, []).append(fields["PartitionName"])
     nodes = [_read(_node, fields, source) for fields in reading["nodes"]]
     nodes = nodes or [{"name": host, "ip": host, "partitions": []} for host in members]
+    # Where no node has a feature, the file is tidier without the key.
+    unfeatured = {} if any(node.get("features") for node in nodes) else {"features": None}
     for position, node in enumerate(nodes):
+        node |= unfeatured
         node |= {"main": position == 0, "partitions": node["partitions"] or members.get(node["name"], [])}
     partitions: dict[str, Any] = {name: {} for node in nodes for name in node["partitions"]}
     partitions |= {
-        fields["PartitionName"]: _read(_partition, fields, source) for fields in reading["partitions"]
+        fields["PartitionName"]: _read(_partition, _with_memory_limit(fields, reading["config"]), source)
+        for fields in reading["partitions"]
     }
     with_gpus = [fields for fields, node in zip(reading["nodes"], nodes, strict=False) if node["gpus"]]
     hints = " ".join(f"{fields['Gres']} {fields.get('AvailableFeatures')}" for fields in with_gpus)
@@ -132,6 +136,8 @@ def _node(fields: dict[str, str]) -> dict[str, Any]:
         "gpu_types": types,
         "usable": usable,
         "partitions": slurm_text.names(fields.get("Partitions")),
+        "features": slurm_text.names(fields.get("AvailableFeatures")),
+        "threads_per_core": threads if (threads := int(fields.get("ThreadsPerCore", 1))) > 1 else None,
         # A healthy node's state changes by the minute, and a reason ends with who gave it, and when.
         "state": None if usable else fields["State"],
         "reason": None if usable else re.sub(r"\s*\[\S+@[^\]]*\].*", "", fields.get("Reason", "")) or None,
@@ -150,6 +156,13 @@ def _partition(fields: dict[str, str]) -> dict[str, Any]:
         "max_mem_per_cpu_mib": slurm_text.number(fields.get("MaxMemPerCPU")) or None,
         "max_mem_per_node_mib": slurm_text.number(fields.get("MaxMemPerNode")) or None,
     }
+
+
+def _with_memory_limit(fields: dict[str, str], config: dict[str, str]) -> dict[str, str]:
+    """A partition shows no limit where the cluster's applies."""
+    keys = ("MaxMemPerCPU", "MaxMemPerNode")
+    own = any(slurm_text.is_set(fields.get(key)) and fields[key] != "0" for key in keys)
+    return fields if own else fields | {key: config[key] for key in keys if key in config}
 
 
 def _arch(has_gpus: bool, hints: str) -> str:

@@ -10,7 +10,7 @@ from hpcbench.inputs.strict import Count, Duration, Environment, Strict, Words, 
 from hpcbench.inputs.yaml_text import DELETE, read_mapping
 
 # The plan would not match its jobs, or the jobs could not be found, with these changed.
-_RESERVED = ("array", "partition", "wrap", "wait", "test-only", "quiet")
+_RESERVED = re.compile(r"array|partition|node(s|list|file)|ntasks.*|wrap|wait|test-only|quiet")
 
 
 def _one_line(text: str) -> str:
@@ -98,7 +98,9 @@ class Policy(Strict):
             name = _dashed(key)
             if not re.fullmatch(r"[a-z][a-z0-9-]+", name):
                 raise ValueError(f'"{key}" is not a long option of sbatch. Write it like `mail-type: END`')
-            if name in _RESERVED or name in options:
+            # Without it, Slurm starts one task on each node all the same.
+            harmless = name == "ntasks-per-node" and str(setting).lower() in ("none", "false", "1", DELETE)
+            if (_RESERVED.fullmatch(name) and not harmless) or name in options:
                 raise ValueError(
                     f'"{key}" is {"given twice" if name in options else "not to be set under sbatch"}'
                 )
@@ -112,6 +114,10 @@ class Policy(Strict):
     def shares_nodes(self) -> bool:
         exclusive = self.sbatch.get("exclusive", self.exclusive)
         return exclusive is not True
+
+    @property
+    def one_thread_per_core(self) -> bool:
+        return self.sbatch.get("hint") == "nomultithread" or self.sbatch.get("threads-per-core") == "1"
 
     def with_flags(self, **flags: Any) -> "Policy":
         """A flag beats the file, whether the file sets it as a key or under `sbatch`."""

@@ -32,6 +32,7 @@ def _node(node: Any) -> dict[str, str]:
         NodeAddr=node.address,
         CPUEfctv=getattr(node, "effective_cpus", None) or None,
         CPUTot=node.total_cpus,
+        ThreadsPerCore=node.threads_per_core,
         RealMemory=node.real_memory,
         MemSpecLimit=node.memory_reserved_for_system,
         Gres=_gres(node.configured_gres),

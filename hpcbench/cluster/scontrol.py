@@ -26,6 +26,10 @@ def config() -> dict[str, str]:
     return slurm_text.settings(call("scontrol", "show", "config"))
 
 
+def cluster_name() -> str | None:
+    return config().get("ClusterName")
+
+
 def read_saved(text: str) -> Reading:
     return {
         "config": slurm_text.settings(text),
@@ -49,6 +53,11 @@ def read_job(text: str, job_id: str) -> Reading:
     if not allotted or not partition:
         raise UserError(f"job {job_id} holds no nodes. If it has ended, unset SLURM_JOB_ID.")
     return {"allotted": allotted, "partition": partition[1]}
+
+
+def partition_hosts() -> dict[str, tuple[str, ...]]:
+    shown = slurm_text.records(call("scontrol", "-a", "show", "partition"), "PartitionName")
+    return {fields["PartitionName"]: tuple(hostlist.expand(fields.get("Nodes", ""))) for fields in shown}
 
 
 def reservation_nodes(name: str) -> list[str]:

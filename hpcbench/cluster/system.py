@@ -46,6 +46,8 @@ class Node(Strict):
     gpu_types: Words = ()
     usable: bool = True
     partitions: Words = ()
+    features: Words | None = None
+    threads_per_core: Count | None = None
     state: str | None = None
     reason: str | None = None
     gpu_memory_mib: Mib | None = None

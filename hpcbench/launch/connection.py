@@ -29,8 +29,8 @@ class Connection:
             self._process = subprocess.Popen(
                 route.argv, env=route.env, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
             )
-        except FileNotFoundError:
-            raise UserError(f"{route.argv[0]} is needed to reach {seat.node}, and was not found.") from None
+        except OSError as error:
+            raise UserError(f"{route.argv[0]} cannot be started for {seat.node}: {error.strerror}.") from None
         message = {"order": order.model_dump(mode="json"), "seat": seat.model_dump(), "mirror": route.mirror}
         self.send(json.dumps(message).encode() + b"\n")
 

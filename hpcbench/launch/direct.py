@@ -14,6 +14,7 @@ from hpcbench.launch.connection import Connection
 from hpcbench.launch.live import Live
 from hpcbench.launch.orders import Orders
 from hpcbench.launch.routes import Route
+from hpcbench.limits import allow_many_open_files
 from hpcbench.node.stopping import Stop
 from hpcbench.records.ledger import JobState, Launch, note_launch, note_state
 from hpcbench.records.manifest import Row, Task
@@ -52,6 +53,7 @@ class DirectRun:
         for task in tasks:
             note_launch(self.run, Launch(self.attempts[task.id], self._job_id(task)), [task.id])
         self.stop.on_signals()
+        allow_many_open_files()
         for host in self.routes if generate else ():
             self._generate(host, generate)
         with Live(self.run, len(tasks)) as live:

@@ -92,7 +92,9 @@ def _small_request(pool: Pool) -> Submission:
         gpu_type=nodes.gpu_types[0] if len(nodes.gpu_types) == 1 else None,
         memory_mib=nodes.memory_mib and min(2048, nodes.memory_mib, pool.limits.max_mem_per_cpu_mib or 2048),
         minutes=1,
-        exclude=hostlist.compress(set(pool.members) - set(nodes.hosts)),
+        node_cpus=nodes.most_cpus,
+        node_gpus=nodes.most_gpus,
+        exclude=pool.all_but(nodes),
     )
 
 

@@ -1,11 +1,12 @@
 """Asks Slurm what became of jobs: one query of the queue, and one of the accounts for those that have left it."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
-from hpcbench.cluster import hostlist, slurm_text
+from hpcbench.cluster import hostlist, scontrol, slurm_text
 from hpcbench.cluster.slurm_commands import SlurmError, call
 from hpcbench.records.ledger import JobState
 from hpcbench.records.outcomes import Outcome
@@ -38,12 +39,24 @@ _ADVICE = {
 }
 
 
-def ask(job_ids: Sequence[str], run_id: str, logs: Path, requeue: bool) -> dict[str, JobState]:
+def ask(
+    job_ids: Sequence[str],
+    run_id: str,
+    logs: Path,
+    requeue: bool,
+    *,
+    cluster_name: str | None = None,
+    uid: int | None = None,
+) -> dict[str, JobState]:
     """Raises SlurmError where Slurm cannot be asked: that says nothing about the jobs."""
     states = {}
     for cluster, ids in by_cluster(job_ids):
         queue = _queue(ids, cluster, run_id)
-        accounts = _accounts([job for job in ids if job not in queue], cluster)
+        if absent := [job for job in ids if job not in queue]:
+            _require_cluster(cluster_name)
+        accounts = _accounts(absent, cluster)
+        if set(absent) - set(accounts) and uid is not None and os.getuid() not in (0, uid):
+            raise SlurmError("Another user queued them, and Slurm may be hiding them from you.")
         for job in ids:
             state, hosts, reason = queue.get(job) or accounts.get(job) or ("", "", "")
             # A preempted job may be on its way back into the queue.
@@ -57,6 +70,21 @@ def ask(job_ids: Sequence[str], run_id: str, logs: Path, requeue: bool) -> dict[
                 found = JobState(Outcome.RUNNING, state.lower(), nodes)
             states[job + (f"@{cluster[1]}" if cluster else "")] = found
     return states
+
+
+def has_ended(job_id: str, cluster_name: str | None) -> bool:
+    """For a job that hpcbench runs inside. False where it cannot be told."""
+    try:
+        _require_cluster(cluster_name)
+        state = _queue([job_id], [], "", id_field="%A").get(job_id)
+    except SlurmError:
+        return False
+    return state is None or slurm_text.finished(state[0])
+
+
+def _require_cluster(name: str | None) -> None:
+    if name and (here := scontrol.cluster_name()) != name:
+        raise SlurmError(f"They were queued on cluster {name}, and this is {here}.")
 
 
 def by_cluster(job_ids: Sequence[str]) -> Iterator[tuple[list[str], list[str]]]:
@@ -86,10 +114,22 @@ def _arrays(ids: Sequence[str]) -> str:
     return ",".join(dict.fromkeys(job.partition("_")[0] for job in ids))
 
 
-def _queue(ids: Sequence[str], cluster: list[str], run_id: str) -> dict[str, tuple[str, str, str]]:
+def _queue(
+    ids: Sequence[str], cluster: list[str], run_id: str, id_field: str = "%i"
+) -> dict[str, tuple[str, str, str]]:
     try:
         listing = call(
-            "squeue", *cluster, "-h", "-r", "-a", "-t", "all", "-j", _arrays(ids), "-o", "%i|%T|%N|%r|%j %o"
+            "squeue",
+            *cluster,
+            "-h",
+            "-r",
+            "-a",
+            "-t",
+            "all",
+            "-j",
+            _arrays(ids),
+            "-o",
+            f"{id_field}|%T|%N|%r|%j %o",
         )
     except SlurmError as error:
         if "Invalid job id" in str(error):

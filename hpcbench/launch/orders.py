@@ -39,6 +39,7 @@ def new_manifest(name: str, plan: Plan, system: System, request: Request, **deta
         | {"partitions": {plan.pool.partition: plan.pool.limits.model_dump()} if plan.pool.partition else {}},
         nodes=tuple(node.model_dump(mode="json", exclude_none=True) for node in plan.pool.nodes),
         left_out=plan.left_out,
+        unselected=plan.pool.all_but(plan.pool.everything),
         rows=plan.rows,
         tasks=plan.tasks,
         submissions=plan.submissions,
@@ -62,6 +63,7 @@ class Orders:
             folder=Path(manifest.folder),
             data_dir=Path(manifest.data_dir),
             shared_node=policy.shares_nodes if queued else manifest.shared_nodes,
+            env=policy.env,
             master_addr=policy.master_addr,
             rendezvous_timeout=policy.rendezvous_timeout,
         )

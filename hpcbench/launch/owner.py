@@ -8,6 +8,7 @@ import uuid
 import psutil
 
 from hpcbench.files import write_atomically
+from hpcbench.launch import job_states
 from hpcbench.records.run_folder import RunFolder
 
 _PREFIX = "local-"
@@ -17,6 +18,7 @@ def claim(run: RunFolder) -> str:
     """The start of the job ids that this process owns."""
     claimed = _PREFIX + uuid.uuid4().hex[:8]
     me = {"host": socket.gethostname(), "pid": os.getpid(), "created": psutil.Process().create_time()}
+    me |= {"job": os.environ.get("SLURM_JOB_ID"), "cluster": os.environ.get("SLURM_CLUSTER_NAME")}
     write_atomically(run.path / "launchers" / f"{claimed}.json", json.dumps(me))
     return claimed
 
@@ -34,7 +36,8 @@ def find(run: RunFolder, claimed: str) -> psutil.Process | str | None:
     try:
         owner = json.loads((run.path / "launchers" / f"{claimed}.json").read_bytes())
         if owner["host"] != socket.gethostname():
-            return str(owner["host"])
+            gone = owner["job"] and job_states.has_ended(owner["job"], owner["cluster"])
+            return None if gone else str(owner["host"])
         process = psutil.Process(owner["pid"])
         # The pid may have been given to another process since.
         same = abs(process.create_time() - owner["created"]) < 2

@@ -1,17 +1,19 @@
 """Hands a run's submissions to Slurm, as far as the site's limits allow."""
 
 import math
+import os
 import re
 import signal
 import uuid
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import groupby
 from pathlib import Path
 
+from hpcbench.cluster import scontrol
 from hpcbench.cluster.policy import Policy
-from hpcbench.cluster.slurm_commands import SlurmSilent
+from hpcbench.cluster.slurm_commands import SlurmError, SlurmSilent
 from hpcbench.errors import UserError
 from hpcbench.files import write_atomically
 from hpcbench.launch import owner
@@ -19,7 +21,15 @@ from hpcbench.launch.executor import Executor, Site
 from hpcbench.launch.orders import Orders
 from hpcbench.launch.stranded import Stranded
 from hpcbench.node.supervisor import slurm_job
-from hpcbench.records.ledger import JobState, Launch, Ledger, note_launch, note_state, read_ledger
+from hpcbench.records.ledger import (
+    JobState,
+    Launch,
+    Ledger,
+    note_launch,
+    note_state,
+    note_submitter,
+    read_ledger,
+)
 from hpcbench.records.manifest import Manifest, Submission
 from hpcbench.records.order import Order
 from hpcbench.records.outcomes import Outcome
@@ -33,7 +43,13 @@ GENERATION_BYTES_PER_S = 20e6
 # The last part of the id under which tasks wait to be queued.
 HELD = "-held"
 
-_QUEUE_FULL = re.compile(r"MaxSubmit|GrpSubmit|job submit limit", re.IGNORECASE)
+_QUEUE_FULL = re.compile(r"MaxSubmit|GrpSubmit")
+# Slurm says this of every limit of a QoS or an account. Most versions name the limit too.
+_ANY_LIMIT = re.compile(r"job submit limit")
+_NAMED_LIMIT = re.compile(r"\b(QOS|Assoc|Max)[A-Z]\w+")
+_OF_ONE_NODE = re.compile(
+    r"node configuration|Invalid feature|Invalid node name|node.* not available", re.IGNORECASE
+)
 _ARRAY_TOO_LONG = re.compile(r"Invalid job array specification")
 
 
@@ -60,8 +76,8 @@ def generation_request(manifest: Manifest, policy: Policy, missing: Sequence[Mis
         cpus_per_task=like.cpus_per_task,
         memory_mib=like.memory_mib,
         minutes=max(1, int(minutes)),
-        nodelist=like.nodelist.partition(",")[0],
-        exclude=like.exclude,
+        node_cpus=like.node_cpus,
+        exclude=like.exclude or manifest.unselected,
         alone=True,
     )
 
@@ -89,6 +105,8 @@ class Queue:
         self.full: str | None = None
         self._generation: str | None = None
         self._last_alone: str | None = None
+        with suppress(SlurmError):
+            note_submitter(run, scontrol.cluster_name(), os.getuid())
         self._stranded = Stranded(run, policy)
         self._held = owner.claim(run) + HELD
         self._note(self._held, list(attempts))
@@ -111,7 +129,7 @@ class Queue:
                 room, refused = room - len(ids), 0
                 live.add(ids[0].partition("_")[0])
             except UserError as error:
-                refused += self._take_refusal(error, give_up=refused + 1 >= MAX_REFUSALS)
+                refused += self._take_refusal(error, bool(live), give_up=refused + 1 >= MAX_REFUSALS)
         if self.full and not live:
             # No job of ours will end and make room.
             self.refusals[self.full] = None
@@ -168,23 +186,26 @@ class Queue:
         self._last_alone = ids[0].partition("_")[0] if submission.alone else self._last_alone
         return ids
 
-    def _take_refusal(self, error: UserError, give_up: bool) -> bool:
-        """Whether it cost a submission. A shorter array is tried where the whole was too much."""
+    def _take_refusal(self, error: UserError, others_queued: bool, give_up: bool) -> bool:
+        """Whether it speaks against the rest too. A shorter array is tried where the whole was too much."""
         words, refused = str(error), self.backlog[0]
-        if len(refused.jobs) > 1 and (_QUEUE_FULL.search(words) or _ARRAY_TOO_LONG.search(words)):
+        perhaps_full = _ANY_LIMIT.search(words) and not _NAMED_LIMIT.search(words)
+        full = _QUEUE_FULL.search(words) or perhaps_full
+        if len(refused.jobs) > 1 and (full or _ARRAY_TOO_LONG.search(words)):
             self._split(len(refused.jobs) // 2)
             return False
-        if _QUEUE_FULL.search(words):
+        if full and (others_queued or not perhaps_full):
             self.full = words
             return False
         self.refusals[words] = None
-        hopeless = give_up or isinstance(error, SlurmSilent)
+        general = not (refused.nodelist and _OF_ONE_NODE.search(words))
+        hopeless = (give_up and general) or isinstance(error, SlurmSilent)
         no_data = refused.jobs == ((),)
         lost = [s for s in self.backlog if hopeless or s is refused or (no_data and s.needs_data)]
         self._note(None, [task for submission in lost for job in submission.jobs for task in job], words)
         gone = {id(submission) for submission in lost}
         self.backlog = deque(submission for submission in self.backlog if id(submission) not in gone)
-        return True
+        return general
 
     def _note(self, job_id: str | None, tasks: Sequence[int], refusal: str = "") -> None:
         by_attempt = [

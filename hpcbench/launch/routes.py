@@ -40,6 +40,8 @@ def local_route(policy: Policy, gpus: str | None, folders: Sequence[Path], cpus:
 
 def srun_route(node: Node, policy: Policy, gpus: str | None, folders: Sequence[Path]) -> Route:
     start = node_start(policy, gpus, folders)
+    # A step inherits the job's total, unless it is asked for in the same way.
+    gpu_flag = "--gpus=" if "SLURM_GPUS" in os.environ else "--gres=gpu:"
     # --overlap, since the shell that called us may be a step that holds the same CPUs.
     argv = [
         "srun",
@@ -50,7 +52,7 @@ def srun_route(node: Node, policy: Policy, gpus: str | None, folders: Sequence[P
         "--ntasks=1",
         f"--nodelist={node.name}",
     ]
-    argv += [f"--cpus-per-task={node.cpus}"] + ([f"--gres=gpu:{node.gpus}"] if node.gpus else [])
+    argv += [f"--cpus-per-task={node.cpus}"] + [f"{gpu_flag}{node.gpus}"] * bool(node.gpus)
     env = {name: value for name, value in os.environ.items() if not _STEP_SHAPE.fullmatch(name)}
     return Route(
         [*argv, *start.srun_args, *policy.srun_args, "bash", "-c", _script(start)], env, cpus=node.cpus

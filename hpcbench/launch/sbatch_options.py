@@ -83,10 +83,10 @@ def _gpu_option(submission: Submission, policy: Policy) -> dict[str, str]:
 def _memory_option(submission: Submission, policy: Policy) -> dict[str, str]:
     if not submission.memory_mib or policy.memory_flag == "none":
         return {}
-    option, shares = "mem", 1
+    option, shares, whole = "mem", 1, not policy.shares_nodes
     if policy.memory_flag == "per-cpu":
-        option, shares = "mem-per-cpu", submission.cpus_per_task
+        option, shares = "mem-per-cpu", (whole and submission.node_cpus) or submission.cpus_per_task
     elif policy.memory_flag == "per-gpu" and submission.gpus_per_node:
-        option, shares = "mem-per-gpu", submission.gpus_per_node
+        option, shares = "mem-per-gpu", (whole and submission.node_gpus) or submission.gpus_per_node
     # Rounded down so that it fits the node, but never to 0, which means all of it.
     return {option: f"{max(1, submission.memory_mib // shares)}M"}

@@ -42,7 +42,7 @@ class Stranded:
         reserved = bool(self.policy.reservation)
         out = {node.name: node for node in discovery.describe_cluster().nodes if node.obstacle(reserved)}
         selected = {node["name"] for node in self.run.manifest.nodes}
-        stranded = {}
+        stranded: dict[str, str] = {}
         for submission in self.run.manifest.submissions:
             eligible = set(hostlist.expand(submission.nodelist)) or selected - set(
                 hostlist.expand(submission.exclude)
@@ -57,4 +57,7 @@ class Stranded:
                     if task in ledger.launches
                 }
                 stranded |= dict.fromkeys(pending & jobs, why)
+        if selected <= set(out):
+            # The job that generates data has no task to be found by.
+            stranded = dict.fromkeys(pending, "all the selected nodes are out of service") | stranded
         return stranded

@@ -34,7 +34,14 @@ def refresh(run: RunFolder, warn: Callable[[str], None] = console.warn) -> Ledge
     try:
         if queued := [job for job in unfinished if not owner.is_owned(job)]:
             requeue = bool(run.manifest.policy.get("requeue"))
-            news |= job_states.ask(queued, run.manifest.id, run.path / "slurm", requeue)
+            news |= job_states.ask(
+                queued,
+                run.manifest.id,
+                run.path / "slurm",
+                requeue,
+                cluster_name=ledger.cluster,
+                uid=ledger.uid,
+            )
     except SlurmError as error:
         warn(f"the state of {len(queued)} jobs is not known. {error}")
     try:

@@ -47,7 +47,7 @@ class Execution:
         self.recorder = Recorder(self.run_folder.record_file(task.id, attempt, seat.restart, seat.node))
         self.board = Board(order.run / "board" / self.key)
         threads = 1 if row.tiny else environment.usable_cpus(seat.cpus) // row.slots
-        self.env = environment.for_workers(os.environ, threads, row.env)
+        self.env = environment.for_workers(os.environ, threads, order.env | row.env)
         self.reports = [Report() for _ in range(row.slots)]
         self.exits: dict[int, Exit] = {}
         self.gpus = probes.visible_gpus(self.env) if row.external and row.device == "gpu" else []
@@ -93,6 +93,11 @@ class Execution:
             raise BenchmarkFailed(
                 f"hpcbench {self.order.hpcbench} sent this job, but {self.seat.node} has {__version__}. "
                 "Use one version everywhere, then `hpcbench retry`"
+            )
+        if len(self.seat.hosts) != self.row.nodes or not set(self.task.hosts) <= set(self.seat.hosts):
+            planned = ",".join(self.task.hosts) or f"{self.row.nodes} nodes"
+            raise BenchmarkFailed(
+                f"it was planned for {planned}, but Slurm gave it {','.join(self.seat.hosts)}"
             )
         # Other workloads ask torch, which knows best.
         if self.row.external and self.row.device == "gpu" and len(self.gpus) < self.row.gpus_per_node:

@@ -2,7 +2,6 @@
 
 import contextlib
 import ipaddress
-import resource
 import socket
 import time
 from collections.abc import Callable
@@ -12,6 +11,7 @@ import psutil
 
 from hpcbench.cluster import hostlist
 from hpcbench.errors import BenchmarkFailed
+from hpcbench.limits import allow_many_open_files
 from hpcbench.records.board import Board
 from hpcbench.records.order import Order, Seat
 
@@ -64,9 +64,7 @@ _WaitFor = Callable[[Callable[[], str]], None]
 
 def _host(address: str, port: int, seat: Seat, board: Board, wait_for: _WaitFor) -> Meeting:
     # This, and torch's store after it, hold a connection for every peer.
-    hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+    allow_many_open_files()
     dual = socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if dual else socket.AF_INET
     peers: dict[str, socket.socket] = {}

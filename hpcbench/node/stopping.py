@@ -13,6 +13,9 @@ class Stop:
     def on_signals(self) -> None:
         """Replaces submitit's handlers, which ignore SIGTERM and requeue on SIGUSR2."""
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR2):
+            if number == signal.SIGHUP and signal.getsignal(number) is signal.SIG_IGN:
+                # Under nohup.
+                continue
             signal.signal(
                 number, lambda received, _: self.request(f"stopped by {signal.Signals(received).name}")
             )

@@ -21,6 +21,8 @@ from hpcbench.workloads import preparing
 
 def slurm_job(order_file: str) -> None:
     """What submitit calls. Queued jobs hold this name and signature, so neither may change."""
+    if os.environ.get("SLURM_LOCALID", "0") != "0":
+        raise SystemExit("error: srun started more than one task on a node. Check srun_args in policy.yaml.")
     stop = Stop()
     stop.on_signals()
     order = Order.model_validate_json(Path(order_file).read_bytes())

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from hpcbench.cluster import hostlist
+from hpcbench.cluster import constraints, hostlist
 from hpcbench.cluster.discovery import only_partition
 from hpcbench.cluster.system import Node, Partition, System
 from hpcbench.errors import UserError
@@ -44,6 +44,9 @@ class NodeClass:
     gpus: int
     gpu_types: tuple[str, ...]
     gpu_memory_mib: int | None
+    # What the largest of them has in all.
+    most_cpus: int | None
+    most_gpus: int | None
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,10 @@ class Pool:
     classes: tuple[NodeClass, ...]
     # All the nodes as one class without GPUs, for work that uses none.
     everything: NodeClass
+
+    def all_but(self, node_class: NodeClass) -> str:
+        """The host list that keeps a job to that class."""
+        return hostlist.compress(set(self.members) - set(node_class.hosts))
 
 
 def choose_nodes(system: System, request: Request) -> Pool:
@@ -75,13 +82,17 @@ def choose_nodes(system: System, request: Request) -> Pool:
         raise UserError(
             f'--nodelist: partition "{partition}" has {_listing(names)}, not {_listing(outside)}.'
         )
-    selected = set(request.nodelist or request.reserved or names)
+    wanted = request.reserved or names
+    selected = set(
+        request.nodelist or {node.name for node in members if _admitted(node, request)} & set(wanted)
+    )
     reserved = None if request.reserved is None else set(request.reserved)
     reasons = {node.name: _unusable(node, request, reserved) for node in members if node.name in selected}
     nodes = tuple(node for node in members if node.name in selected and not reasons[node.name])
     left_out = {name: reason for name, reason in reasons.items() if reason}
     if not nodes:
         why = "; ".join(f"{name}: {reason}" for name, reason in list(left_out.items())[:5])
+        why = why or "Check the reservation and the constraint."
         raise UserError(
             f"no usable node is selected{f' in partition {partition}' if partition else ''}. {why}"
         )
@@ -90,13 +101,27 @@ def choose_nodes(system: System, request: Request) -> Pool:
             f"the system file does not say what {_listing(vague)} have. "
             "Write it with `hpcbench slurm-system`, or give --gpus."
         )
-    everything = _node_class("", nodes, limits, 0, None)
     return Pool(
-        partition, limits, nodes, left_out, names, _classes(nodes, limits, request, system), everything
+        partition=partition,
+        limits=limits,
+        nodes=nodes,
+        left_out=left_out,
+        members=request.partition_hosts.get(partition or "", names),
+        classes=_classes(nodes, limits, request, system),
+        everything=_node_class("", nodes, limits, request, 0, None),
     )
 
 
+def _admitted(node: Node, request: Request) -> bool:
+    constraint = request.policy.constraint
+    return not constraint or node.features is None or constraints.admits(constraint, node.features)
+
+
 def _choose_partition(system: System, request: Request) -> str | None:
+    if request.partition and not system.partitions:
+        raise UserError(
+            "the system file lists no partitions. Write it with `hpcbench slurm-system`, or leave it out."
+        )
     if request.partition or not system.partitions:
         return request.partition
     wanted = set(request.nodelist or request.reserved or ())
@@ -116,6 +141,8 @@ def _unusable(node: Node, request: Request, reserved: set[str] | None) -> str:
     reservation = request.policy.reservation
     if reserved is not None and node.name not in reserved:
         return f"not in reservation {reservation}"
+    if not _admitted(node, request):
+        return f"its features do not meet the constraint {request.policy.constraint}"
     return node.obstacle(bool(reservation))
 
 
@@ -135,14 +162,16 @@ def _classes(
     classes = []
     for key, members in groups.items():
         name = labels[key] if list(labels.values()).count(labels[key]) == 1 else f"{labels[key]}x{key[1]}"
-        classes.append(_node_class(name, tuple(members), limits, key[1], system.gpu_capacity_mib))
+        classes.append(_node_class(name, tuple(members), limits, request, key[1], system.gpu_capacity_mib))
     return tuple(classes)
 
 
 def _node_class(
-    name: str, nodes: tuple[Node, ...], limits: Partition, gpus: int, capacity: int | None
+    name: str, nodes: tuple[Node, ...], limits: Partition, request: Request, gpus: int, capacity: int | None
 ) -> NodeClass:
-    cpus = _least(limits.max_cpus_per_node, *(node.cpus for node in nodes))
+    whole_cores = request.queued and request.policy.one_thread_per_core
+    counts = (node.cpus and node.cpus // ((whole_cores and node.threads_per_core) or 1) for node in nodes)
+    cpus = _least(limits.max_cpus_per_node, *counts)
     # RealMemory=1 is Slurm's default, and means that the site does not manage memory.
     sizes = [node.memory_mib for node in nodes]
     per_cpu = limits.max_mem_per_cpu_mib and cpus and limits.max_mem_per_cpu_mib * cpus
@@ -151,7 +180,8 @@ def _node_class(
     gpu_memory = (
         _least(*(node.gpu_memory_mib for node in nodes)) or capacity or _least(*map(_memory_of, types))
     )
-    return NodeClass(name, tuple(node.name for node in nodes), cpus, memory, gpus, types, gpu_memory)
+    most = max(node.cpus or 0 for node in nodes) or None, max(node.gpus or 0 for node in nodes) or None
+    return NodeClass(name, tuple(node.name for node in nodes), cpus, memory, gpus, types, gpu_memory, *most)
 
 
 def _memory_of(gpu_type: str) -> int | None:

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from hpcbench.cluster import hostlist
 from hpcbench.cluster.system import System
 from hpcbench.errors import UserError
 from hpcbench.inputs.units import format_duration
@@ -123,7 +122,7 @@ def _submissions(
         else:
             name = fit.node_class.name
             if name not in excluded:
-                excluded[name] = hostlist.compress(set(pool.members) - set(fit.node_class.hosts))
+                excluded[name] = pool.all_but(fit.node_class)
             shape = {"jobs": (), "exclude": excluded[name], "needs_data": ("",) if fit.has_data else ()}
             shapes.setdefault(_request([(task, fit)], limit).model_copy(update=shape), []).append((task, fit))
     for work in sweeps.values():
@@ -163,6 +162,8 @@ def _request(work: list[tuple[Task, Fit]], limit: float | None) -> Submission:
         gpu_type=types[0] if len(types) == 1 else None,
         cpus_per_task=max(fit.cpus for fit in fits),
         memory_mib=max(fit.memory_mib or 0 for fit in fits) or None,
+        node_cpus=widest.node_class.most_cpus,
+        node_gpus=widest.node_class.most_gpus,
         minutes=min(minutes, max(1, int(limit // 60))) if limit else minutes,
         nodelist=",".join(work[0][0].hosts),
         alone=widest.needs.alone,

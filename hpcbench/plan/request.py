@@ -1,5 +1,6 @@
 """What the user asked for, beside the suite."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +14,8 @@ class Request:
     nodelist: tuple[str, ...] = ()
     # The nodes of the policy's reservation, where Slurm could be asked.
     reserved: tuple[str, ...] | None = None
+    # Each partition's nodes as Slurm has them now, where a system file may know only some.
+    partition_hosts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     each_node: bool = False
     # False where the nodes are already ours: this machine, an allocation, SSH hosts.
     queued: bool = True

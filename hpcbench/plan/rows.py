@@ -192,6 +192,13 @@ def _obstacle(
         return f"needs {row.nodes} nodes, and the partition allows {limits.max_nodes} a job"
     if limits.min_nodes and row.nodes < limits.min_nodes:
         return f"the partition demands at least {limits.min_nodes} nodes a job"
+    if (
+        request.queued
+        and request.policy.gpu_flag == "gpus"
+        and row.nodes > 1
+        and 0 < on.gpus < (on.most_gpus or 0)
+    ):
+        return "with `gpu_flag: gpus`, Slurm may spread a part of the nodes' GPUs unevenly; use all of them"
     if row.ranks < needs.min_ranks:
         return f"needs {needs.min_ranks} ranks, and would have {row.ranks}"
     if benchmark.entry.resources.cpus and on.cpus and cpus > on.cpus:

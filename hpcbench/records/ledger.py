@@ -35,6 +35,10 @@ class Ledger:
     # Every job of the run, those that generate data included.
     job_ids: list[str] = field(default_factory=list)
 
+    # Who queued them, and where. Nobody else can tell that a job has gone.
+    cluster: str | None = None
+    uid: int | None = None
+
     def unfinished_jobs(self) -> list[str]:
         return [job for job in self.job_ids if job not in self.states or not self.states[job].outcome.ended]
 
@@ -46,6 +50,8 @@ def read_ledger(run: RunFolder) -> Ledger:
             launch = Launch(line["attempt"], line["job_id"], line["refusal"])
             ledger.launches.update(dict.fromkeys(line["tasks"], launch))
             ledger.job_ids += [launch.job_id] if launch.job_id else []
+        elif line["event"] == "submitter":
+            ledger.cluster, ledger.uid = line["cluster"], line["uid"]
         elif line["event"] == "state":
             state = JobState(Outcome(line["outcome"]), line["detail"], tuple(line["hosts"]))
             ledger.states[line["job_id"]] = state
@@ -59,3 +65,7 @@ def note_launch(run: RunFolder, launch: Launch, tasks: Iterable[int]) -> None:
 
 def note_state(run: RunFolder, job_id: str, state: JobState) -> None:
     append_line(run.ledger_file, {"event": "state", "job_id": job_id, **vars(state)})
+
+
+def note_submitter(run: RunFolder, cluster: str | None, uid: int) -> None:
+    append_line(run.ledger_file, {"event": "submitter", "cluster": cluster, "uid": uid})

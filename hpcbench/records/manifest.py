@@ -91,6 +91,9 @@ class Submission(Stored):
     gpu_type: str | None = None
     cpus_per_task: int = 1
     memory_mib: int | None = None
+    # The most that one of its nodes has. Slurm gives an exclusive job all of them, whatever it asked for.
+    node_cpus: int | None = None
+    node_gpus: int | None = None
     minutes: int = 10
     nodelist: str = ""
     exclude: str = ""
@@ -124,6 +127,8 @@ class Manifest(Stored):
     nodes: tuple[dict[str, Any], ...] = ()
     # Selected nodes that --each-node could not use, with the reason.
     left_out: dict[str, str] = {}
+    # A host list of the partition's other nodes.
+    unselected: str = ""
     # system.yaml, without its nodes.
     system: dict[str, Any] = {}
     # Other jobs may run on the same nodes.

@@ -22,6 +22,8 @@ class Order(Stored):
     # By task.
     attempts: dict[int, int] = Field(default_factory=dict)
     shared_node: bool = False
+    # The policy's, which beats what the supervisor would set.
+    env: dict[str, str] = Field(default_factory=dict)
     # Where a node's peers reach it, when not by its name.
     addresses: dict[str, str] = Field(default_factory=dict)
     master_addr: str | None = None

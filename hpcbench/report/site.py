@@ -1,10 +1,9 @@
 """Renders a site from the runs in its folder. The same files always give the same bytes."""
 
-import fcntl
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
@@ -13,7 +12,7 @@ from hpcbench.analysis.digest import Digest, Hardware, mark_retests
 from hpcbench.analysis.history import history, trend
 from hpcbench.analysis.ranking import ORDER, by_work, category, contenders, rank
 from hpcbench.errors import UserError
-from hpcbench.files import write_atomically
+from hpcbench.files import taking_turns, write_atomically
 from hpcbench.report import pages
 from hpcbench.report.charts import history_chart
 from hpcbench.report.run_view import RunView
@@ -55,7 +54,7 @@ def render_site(path: Path, at_hand: dict[Path, tuple[str, Results]] | None = No
         raise UserError(
             f"{site.index} was not made by hpcbench, and would be replaced. Move it, or use another folder."
         )
-    with _turn(path):
+    with taking_turns(path):
         shown: dict[tuple[str, str] | str, Digest] = {}
         for file in site_files(path):
             if (folder := _folder_of(path, file)) in shown:
@@ -75,18 +74,6 @@ def render_site(path: Path, at_hand: dict[Path, tuple[str, Results]] | None = No
         _render_overviews(site)
         _remove_orphans(site)
     return site
-
-
-@contextmanager
-def _turn(path: Path) -> Iterator[None]:
-    """Two renderings take turns, where the file system can lock. Elsewhere each page is still whole."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        with suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _folder_of(site: Path, file: Path) -> str:

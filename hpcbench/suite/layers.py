@@ -1,5 +1,6 @@
 """Merges includes, the suite, --overrides and --set, and remembers where each value came from."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -89,8 +90,8 @@ def find_suite(name: str, beside: Path | None = None) -> Path:
     builtin = {path.stem: path for path in packaged("suites").glob("*.yaml")}
     if name in builtin:
         return builtin[name]
-    path = (beside.parent if beside else Path()) / Path(name).expanduser()
-    if path.exists():
+    path = (beside.parent if beside else Path()) / os.path.expanduser(name)
+    if os.path.exists(path):
         return path
     # milabench's users write `include: [standard.yaml]`.
     if name.removesuffix(".yaml") in builtin:

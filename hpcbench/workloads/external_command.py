@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import select
 import signal
 import subprocess
@@ -20,6 +21,12 @@ from hpcbench.workloads.builtin.command import CommandOptions
 
 MAX_OBSERVATIONS = 100_000
 MAX_LINE_BYTES = 2**16
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_BAD_LOSS = re.compile(r"""loss["']?\s*:\s*["']?([+-]?(?:nan|inf))""", re.IGNORECASE)
+_LIKE_KEYS = [
+    re.compile(rf"""[{{,\s]["']?{key}["']?\s*:""", re.IGNORECASE) for key in ("items?", "sec(ond)?s?")
+]
 
 Observation = tuple[float, float]
 
@@ -51,18 +58,23 @@ def run(options: CommandOptions, assignment: Assignment, channel: Channel) -> No
 
 def parse_observation(line: bytes) -> Observation | None:
     """None for any other output. A line that means to be an observation, and is wrong, is a failure."""
-    text = line.decode(errors="replace").strip().removeprefix("\ufeff")
-    if not text.startswith("{"):
-        return None
+    text = _COLOUR.sub("", line.decode(errors="replace")).strip().removeprefix("\ufeff")
+    if text.startswith("{") and (loss := _BAD_LOSS.search(text)):
+        raise BenchmarkFailed(f"the loss is {loss[1].lower()}")
+    if text.startswith("{") and len(line) > MAX_LINE_BYTES:
+        raise BenchmarkFailed(
+            f"an observation is past the limit of {MAX_LINE_BYTES // 1024} KiB: {text[:80]}"
+        )
     try:
-        fields = json.loads(text, parse_int=float)
+        fields = json.loads(text, parse_int=float) if text.startswith("{") else {}
     except (ValueError, RecursionError):
-        if "items" in text and "seconds" in text:
-            raise BenchmarkFailed(f"an observation is not valid JSON: {text[:200]}") from None
-        return None
-    if isinstance(loss := fields.get("loss"), float) and not math.isfinite(loss):
-        raise BenchmarkFailed(f"the loss is {loss}")
+        fields = {}
     if "items" not in fields or "seconds" not in fields:
+        # Dropping it would leave the rate to the observations that happened to be printed well.
+        if "{" in text and all(key.search(text) for key in _LIKE_KEYS):
+            raise BenchmarkFailed(
+                f'an observation must be JSON with "items" and "seconds", alone on its line: {text[:200]}'
+            )
         return None
     items, seconds = fields["items"], fields["seconds"]
     numbers = isinstance(items, float) and isinstance(seconds, float)
@@ -116,7 +128,7 @@ def _lines(child: "subprocess.Popen[bytes]") -> Iterator[bytes]:
         sys.stdout.buffer.flush()
         # A progress bar ends its lines with a carriage return.
         whole, _, pending = (pending + chunk).replace(b"\r", b"\n").rpartition(b"\n")
-        pending = pending if len(pending) <= MAX_LINE_BYTES else b"..."
+        pending = pending[: MAX_LINE_BYTES + 1]
         yield from whole.split(b"\n") if b"{" in whole else ()
     yield pending
 

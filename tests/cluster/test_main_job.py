@@ -1,12 +1,15 @@
 import json
+import os
 import re
+import shlex
+import signal
 
 import pytest
 import xarray
 import yaml
 
-from tests.cluster.lab import HPCBENCH, rows_of
-from tests.programs import OBSERVE, command, write_suite
+from tests.cluster.lab import HPCBENCH, eventually, rows_of
+from tests.programs import OBSERVE, command, waiting, write_suite
 
 pytestmark = pytest.mark.slurm
 
@@ -130,3 +133,21 @@ def test_doctor(lab, tmp_path):
         "GPUs": "4 were allotted, and torch sees none; the driver shows 0"
     }
     assert not list((tmp_path / "hpcbench-data").iterdir())
+
+
+def test_run_in_an_allocation_with_uneven_gpus(lab, tmp_path):
+    salloc = ("salloc", "-Q", "-p", "a100", "-N", "2", "--gpus=5", "--ntasks-per-node=1", "--mem=8G")
+    suite = write_suite(tmp_path, each=command(plan="per_gpu"))
+    rows = rows_of(lab.run(*salloc, *HPCBENCH, "run", *suite, "--device", "cpu", "--json"))
+    assert sum(row["outcomes"]["ok"] for row in rows.values()) == 5
+
+
+def test_a_run_that_is_killed_with_its_job_ends_as_seen_from_the_login_node(lab, tmp_path):
+    suite = write_suite(tmp_path, first=waiting("killed-with-its-job"), second=command())
+    lab.run("sbatch", "--mem=4G", "--wrap", shlex.join(["exec", *HPCBENCH, "run", *suite]))
+    eventually(lambda: list(tmp_path.glob("started.*")))
+    assert lab.status()["second"]["outcomes"] == {"pending": 1}
+    os.kill(
+        json.loads(next(tmp_path.glob("hpcbench-data/runs/*/launchers/*")).read_text())["pid"], signal.SIGKILL
+    )
+    assert lab.finish(code=1)["second"]["outcomes"] == {"lost": 1}

@@ -151,3 +151,38 @@ def test_text_stays_text(lab, tmp_path):
     for name in ("100%j", "../out", "a\nb"):
         assert "Traceback" not in lab.hpcbench("submit", *suite, "--run-name", name, code=2).stderr
     assert not (tmp_path / "hpcbench-data").exists()
+
+
+@pytest.mark.parametrize(("style", "flags"), [("per-cpu", ["--tiny"]), ("per-gpu", ["--gpus", "1"])])
+def test_memory_by_cpu_or_gpu_fits_an_exclusive_job_that_asks_for_part_of_a_node(lab, tmp_path, style, flags):
+    (tmp_path / "policy.yaml").write_text(f"memory_flag: {style}\n")
+    suite = write_suite(tmp_path, one=command(resources={"memory": "40G"}))
+    done = lab.hpcbench("submit", "-p", "a100", *suite, *flags, "--device", "cpu", "--json")
+    assert json.loads(done.stdout)["all_queued"]
+
+
+def test_a_limit_on_size_is_not_taken_for_a_full_queue(lab, tmp_path):
+    refusal = (
+        "QOSMaxNodePerJobLimit: Job violates accounting/QOS policy (job submit limit, size or time limits)"
+    )
+    env = wrap(
+        tmp_path, "sbatch", f'grep -q nodes=2 "$1" && echo "{refusal}" >&2 && exit 1; exec "$real" "$@"'
+    )
+    suite = write_suite(tmp_path, both=command(plan="multinode"), one=command())
+    assert len(json.loads(lab.hpcbench("submit", *suite, "--json", env=env, code=2).stdout)["job_ids"]) == 1
+
+
+def test_nodelist_holds_with_a_system_file_that_knows_only_some_nodes(lab, tmp_path):
+    lines = lab.hpcbench("slurm-system", "-p", "cpu").stdout.splitlines()
+    (tmp_path / "some.yaml").write_text("\n".join(line for line in lines if "cn01" not in line))
+    done = lab.hpcbench(
+        "submit", "--system", "some.yaml", *write_suite(tmp_path, one=command()), "--wait", "--json"
+    )
+    assert rows_of(done)["one"]["nodes"] == ["cn02"]
+
+
+def test_another_cluster_that_shares_the_folder_ends_no_job(lab, tmp_path):
+    lab.hpcbench("submit", *write_suite(tmp_path, one=waiting("elsewhere")))
+    wrap(tmp_path, "scontrol", "echo 'ClusterName = other'")
+    env = wrap(tmp_path, "squeue", "echo 'Invalid job id specified' >&2; exit 1")
+    assert "this is other" in lab.hpcbench("status", env=env, code=3).stderr

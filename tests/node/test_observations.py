@@ -17,7 +17,7 @@ def test_an_observation_is_read_exactly(items, seconds):
     ) == (items, seconds)
 
 
-@given(st.binary(max_size=40).filter(lambda line: b"items" not in line and b"loss" not in line))
+@given(st.binary(max_size=40).filter(lambda line: b":" not in line))
 def test_other_output_is_no_observation(line):
     assert parse_observation(line) is None and parse_observation(b"{" + line) is None
 
@@ -30,6 +30,9 @@ def test_other_output_is_no_observation(line):
         '{"items": true, "seconds": 1}',
         '{"items": 1e999, "seconds": 1}',
         "{'items': 1, 'seconds': 1}",
+        'step 2 {"items": 1, "seconds": 9}',
+        '{"items": 1, "secs": 9}',
+        pytest.param('{"pad": "' + "x" * 70_000, id="long"),
     ],
 )
 def test_a_wrong_observation_fails(line):
@@ -42,3 +45,13 @@ def test_nodes_combine_to_all_the_work_in_no_less_than_the_slowest_time(by_node)
     items, seconds = map(sum, zip(*combine(by_node), strict=True))
     assert items == pytest.approx(sum(i for node in by_node for i, _ in node))
     assert seconds >= max(sum(s for _, s in node) for node in by_node) * (1 - 1e-9)
+
+
+@pytest.mark.parametrize("loss", ["NaN", "nan", '"nan"', "-Infinity"])
+def test_a_loss_that_is_not_finite_fails_however_it_is_spelled(loss):
+    with pytest.raises(BenchmarkFailed, match="the loss is"):
+        parse_observation(f'{{"step": 3, "loss": {loss}}}'.encode())
+
+
+def test_colours_do_not_hide_an_observation():
+    assert parse_observation(b'\x1b[0m{"items": 10, "seconds": 9}') == (10, 9)

@@ -108,3 +108,14 @@ def test_a_name_in_use_is_refused_and_nothing_is_lost(hpcbench, tmp_path):
     hpcbench("run", *suite, "--run-name", "a")
     assert "already exists" in hpcbench("run", *suite, "--run-name", "a", code=2).stderr
     assert "Nothing to retry" in hpcbench("retry", "a").stderr
+
+
+def test_nohup_outlives_a_logout_and_the_policy_sets_the_threads(tmp_path):
+    (tmp_path / "policy.yaml").write_text("env: {OMP_NUM_THREADS: 7}")
+    suite = write_suite(tmp_path, one=waiting("nohup"))
+    run = subprocess.Popen(["nohup", *HPCBENCH, "run", *suite], cwd=tmp_path, stdout=subprocess.DEVNULL)
+    eventually(lambda: list(tmp_path.glob("started.*")))
+    run.send_signal(signal.SIGHUP)
+    (tmp_path / "go").touch()
+    assert run.wait() == 0
+    assert '"OMP_NUM_THREADS":"7"' in next(tmp_path.glob("hpcbench-data/runs/*/records/*")).read_text()

@@ -197,3 +197,34 @@ def test_every_task_is_queued_once_within_every_limit(shapes, max_time, array, e
             if n.cpus >= s.cpus_per_task and n.memory_mib >= s.memory_mib and n.gpus >= s.gpus_per_node
         ]
         assert len(fitting) >= s.nodes and set(s.nodelist.split(",")) - {""} <= {n.name for n in fitting}
+
+
+@pytest.mark.parametrize(
+    ("constraint", "hosts"),
+    [
+        ("ib", "ab"),
+        ("ib&new", "b"),
+        ("new|old", "bc"),
+        ("old|ib&new", "b"),
+        ("old|(ib&new)", "bc"),
+        ("ib*2", "abc"),
+    ],
+)
+def test_a_sweep_keeps_to_the_constraint(constraint, hosts):
+    cluster = system(
+        node("a", features=["ib"]), node("b", features=["ib", "new"]), node("c", features=["old"])
+    )
+    made = plan("fp32", cluster, each_node=True, policy=Policy(constraint=constraint))
+    assert "".join(s.nodelist for s in made.submissions) == hosts and not made.left_out
+
+
+def test_without_multithreading_only_cores_are_asked_for():
+    policy = Policy(sbatch={"hint": "nomultithread"})
+    assert (
+        plan("fp32", system(node("g", threads_per_core=2)), policy=policy).submissions[0].cpus_per_task == 32
+    )
+
+
+def test_a_total_of_gpus_is_not_trusted_to_be_spread_evenly():
+    made = plan("fp32,opt-1_3b-multinode", gpus=2, policy=Policy(gpu_flag="gpus"))
+    assert "unevenly" in skipped(made)["opt-1_3b-multinode"]

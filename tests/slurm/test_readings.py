@@ -134,3 +134,12 @@ def test_node_states(text, plain, reserved):
 )
 def test_an_unknown_job_state_is_not_finished(word):
     assert not slurm_text.finished(word)
+
+
+def test_the_cluster_s_memory_limit_applies_where_a_partition_shows_none():
+    saved = "MaxMemPerNode           = 6000\n" + SAVED.replace("State=UP", "State=UP MaxMemPerNode=UNLIMITED")
+    assert read(saved).partitions["no"].max_mem_per_node_mib == 6000
+    assert (
+        read(saved.replace("MaxMemPerNode=UNLIMITED", "MaxMemPerCPU=9")).partitions["no"].max_mem_per_node_mib
+        is None
+    )

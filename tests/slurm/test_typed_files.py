@@ -79,6 +79,8 @@ def test_a_policy_as_people_type_it(tmp_path):
         ("acount: a", "Did you mean account"),
         ('qos: "a\\n#SBATCH --hold"', "one line"),
         ("sbatch: {A: x}", "not a long option"),
+        ("sbatch: {nodelist: a}", "not to be set"),
+        ("sbatch: {ntasks-per-node: 2}", "not to be set"),
         ("sbatch: {mail-type: a, mail_type: b}", "given twice"),
         ("env: {'A;B': x}", "env.A;B"),
         ("setup:\n  - echo a: b", "must be quoted"),

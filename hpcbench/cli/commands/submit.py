@@ -1,5 +1,6 @@
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -8,6 +9,7 @@ from hpcbench import console
 from hpcbench.cli import flags, starting
 from hpcbench.cli.common import base_option, echo_json, json_option
 from hpcbench.cluster import discovery, scontrol
+from hpcbench.cluster.slurm_commands import SlurmError
 from hpcbench.inputs.units import format_bytes
 from hpcbench.launch.orders import default_run_name, new_manifest
 from hpcbench.launch.preview import describe_submissions
@@ -58,6 +60,7 @@ def command(
         policy,
         partition=partition or policy.partition or os.environ.get("SBATCH_PARTITION"),
         each_node=each_node,
+        partition_hosts=_partition_hosts() if system and not dry_run else {},
         reserved=tuple(scontrol.reservation_nodes(policy.reservation))
         if policy.reservation and ask_slurm
         else None,
@@ -96,3 +99,10 @@ def command(
     run = base.create_run(name)
     run.write_manifest(manifest)
     sys.exit(starting.queue_and_follow(base, run, policy, attempts, wait=wait, as_json=as_json))
+
+
+def _partition_hosts() -> dict[str, tuple[str, ...]]:
+    # Where Slurm does not answer, sbatch will say so in a moment.
+    with suppress(SlurmError):
+        return scontrol.partition_hosts()
+    return {}

@@ -1,18 +1,18 @@
 """Makes the files of a dataset that are not there yet."""
 
 import errno
-import fcntl
 import io
 import os
 import shutil
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import chain, repeat
 from pathlib import Path
 
 from hpcbench.errors import BenchmarkFailed, UserError
+from hpcbench.files import taking_turns
 from hpcbench.inputs.units import format_bytes
 from hpcbench.workloads.storage import formats
 from hpcbench.workloads.storage.dialects import note_once
@@ -67,7 +67,7 @@ class Generator:
             missing, reclaimable + sum(draft.stat().st_size for draft in self.provenance.drafts())
         )
         try:
-            with self._alone():
+            with taking_turns(self.provenance.folder):
                 if outdated := self._outdated():
                     note_once(f"replacing the files that other settings generated in {outdated.folder}.")
                     outdated.remove()
@@ -87,18 +87,6 @@ class Generator:
     def _outdated(self) -> Provenance | None:
         found = self.provenance.on_disk()
         return found if found and found.recipe != self.recipe else None
-
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
-        """Two runs that want one dataset take turns, where the file system has locks."""
-        self.provenance.folder.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(self.provenance.folder, os.O_RDONLY)
-        try:
-            with suppress(OSError):
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield
-        finally:
-            os.close(descriptor)
 
     def _wanted(self) -> Iterator[Wanted]:
         earlier, outdated = self.provenance.on_disk(), self._outdated()
