@@ -1,7 +1,9 @@
 """The manifest of a new run, and the orders that carry parts of it to nodes."""
 
+import getpass
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -29,6 +31,7 @@ def new_manifest(name: str, plan: Plan, system: System, request: Request, **deta
         cluster=system.cluster,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         hpcbench=__version__,
+        user=_login_name(),
         partition=plan.pool.partition,
         slurm_version=system.slurm_version,
         each_node=request.each_node,
@@ -45,6 +48,13 @@ def new_manifest(name: str, plan: Plan, system: System, request: Request, **deta
         submissions=plan.submissions,
         **details,
     )
+
+
+def _login_name() -> str:
+    # In a container, a user may have no name.
+    with suppress(KeyError, OSError):
+        return getpass.getuser()
+    return ""
 
 
 def system_of(manifest: Manifest) -> System:

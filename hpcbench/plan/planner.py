@@ -63,7 +63,7 @@ def make_plan(benchmarks: Sequence[Benchmark], system: System, request: Request)
         rows=tuple(fit.row for fit in fits),
         tasks=tuple(task for task, _ in tasks),
         submissions=tuple(_submissions(tasks, pool, system, request)) if request.queued else (),
-        left_out=_left_out(pool, placements) if request.each_node else {},
+        left_out=_unpaired(fits, pool) | _left_out(pool, placements) if request.each_node else {},
         written_bytes=sum(fit.needs.written_bytes for _, fit in tasks),
         warnings=tuple(warning for fit, _ in placements for warning in _warnings(fit, request)),
     )
@@ -104,6 +104,18 @@ def _left_out(pool: Pool, placements: list[tuple[Fit, list[tuple[str, ...]]]]) -
         covered |= set(fit.node_class.hosts) if fit.row.nodes == len(fit.node_class.hosts) else set()
     idle = [node.name for node in pool.nodes if node.name not in covered]
     return pool.left_out | dict.fromkeys(idle, "no selected benchmark runs on it")
+
+
+def _unpaired(fits: list[Fit], pool: Pool) -> dict[str, str]:
+    """A node that is unlike the rest, as one that has lost a GPU, must not pass with its network untested."""
+    alone = [
+        fit.node_class.hosts
+        for fit in fits
+        if fit.row.pairs and len(fit.node_class.hosts) == 1 < len(pool.nodes)
+    ]
+    return {
+        hosts[0]: "no pair test covers it, since no other selected node has the same GPUs" for hosts in alone
+    }
 
 
 def _submissions(

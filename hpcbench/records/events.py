@@ -52,6 +52,8 @@ class Result:
     warmup: int = 0
     std_pct: float | None = None
     sem_pct: float | None = None
+    # The number of means behind sem_pct, where it is not five.
+    batches: int | None = None
     # Unix time at the edges of the counted part, so that monitors can leave out the rest.
     began: float | None = None
     ended: float | None = None

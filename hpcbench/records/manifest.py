@@ -113,6 +113,8 @@ class Manifest(Stored):
     created: str
     hpcbench: str
     launcher: Literal["slurm", "local", "allocation", "ssh"]
+    # The login name of whoever made it, so that an export can leave it out.
+    user: str = ""
     suite: str = ""
     # The command-line words, beside --config, --partition and --nodelist, that would plan the same work.
     options: tuple[str, ...] = ()

@@ -228,3 +228,9 @@ def test_without_multithreading_only_cores_are_asked_for():
 def test_a_total_of_gpus_is_not_trusted_to_be_spread_evenly():
     made = plan("fp32,opt-1_3b-multinode", gpus=2, policy=Policy(gpu_flag="gpus"))
     assert "unevenly" in skipped(made)["opt-1_3b-multinode"]
+
+
+def test_a_node_that_no_pair_test_can_cover_is_recorded():
+    cluster = system(node("g1"), node("g2"), node("g3", gpus=3))
+    assert list(make_plan(ACCEPTANCE, cluster, Request(each_node=True)).left_out) == ["g3"]
+    assert not make_plan(ACCEPTANCE, cluster, Request(each_node=True, nodelist=("g3",))).left_out
