@@ -178,3 +178,20 @@ def test_the_search_finds_the_edge_in_few_trials(least, above, room, edge):
     assert found == max(least - 1, min(edge, most))
     assert len(set(tried)) == len(tried) <= 15
     assert all(least <= n <= most for n in tried)
+
+
+@pytest.mark.parametrize(
+    ("length", "stdev"), [(146_600_628, 68_341_808), (2_828_486, 71_311), (2500, 100), (10**6, 10**6)]
+)
+@pytest.mark.parametrize("files", [1, 2, 8, 168, 256])
+def test_the_slack_admits_sizes_drawn_as_dlio_draws_them(length, stdev, files):
+    recipe = job(dataset={"record_length": length, "record_length_stdev": stdev}).recipe
+    sides = np.random.default_rng(0).normal(int(length**0.5), stdev / 2 / length**0.5, (2, 2000, files))
+    sizes = np.maximum(sides.astype(int), 1).prod(axis=0)
+    assert abs(sizes - length).max() <= recipe.slack()
+    assert (abs(sizes.mean(axis=1) - length) > recipe.slack(files)).mean() <= 0.001
+
+
+def test_the_slack_of_unet3d_is_the_documented_one():
+    recipe = job(dataset={"record_length": 146_600_628, "record_length_stdev": 68_341_808}).recipe
+    assert [round(100 * recipe.slack(files) / recipe.length) for files in (168, 8)] == [11, 53]

@@ -112,12 +112,43 @@ def test_a_change_to_our_file_is_found_in_a_format_without_checksums(dlio):
     assert "img_2_of_8.npy is corrupt" in dlio(dataset__format="npy", code=1, **ONLY_TRAIN).said
 
 
-@pytest.mark.parametrize("deviation", [0, 400_000])
-def test_a_wrong_record_length_is_never_a_result(dlio, deviation):
-    dlio(dataset__num_files_train=16, **ONLY_GENERATE)
-    wrong = {"dataset__record_length": 1_000_000, "dataset__record_length_stdev": deviation}
-    said = dlio(code=1, dataset__num_files_train=16, **wrong, **ONLY_TRAIN).said
-    assert "holds 10,000 bytes" in said and "is 1,000,000" in said
+@pytest.mark.parametrize(
+    ("made", "asked"),
+    [((10_000, 0), (1_000_000, 0)), ((10_000, 0), (10_700, 0)), ((40_000, 0), (120_000, 40_000))],
+)
+def test_a_wrong_record_length_is_never_a_result(dlio, made, asked):
+    dlio(**sized(*made), **ONLY_GENERATE)
+    shutil.rmtree("data/.hpcbench")
+    said = dlio(code=1, **sized(*asked), **ONLY_TRAIN).said
+    assert f"holds {made[0]:,} bytes" in said and f"is {asked[0]:,}" in said
+
+
+def sized(length, deviation):
+    return {"dataset__record_length": length, "dataset__record_length_stdev": deviation}
+
+
+@pytest.mark.parametrize("all_ours", [True, False])
+@pytest.mark.parametrize(
+    ("asked", "difference"),
+    [
+        (sized(146_600, 68_341), "record_length_bytes 110,000 (now 146,600)"),
+        (sized(110_000, 70_000), "record_length_bytes_stdev 68,341 (now 70,000)"),
+        (sized(110_000, 68_341) | {"dataset__num_samples_per_file": 2}, "num_samples_per_file 1 (now 2)"),
+    ],
+)
+def test_our_files_are_read_only_with_the_sizes_that_made_them(dlio, asked, difference, all_ours):
+    dlio(**sized(110_000, 68_341), **ONLY_GENERATE)
+    if not all_ours:
+        np.savez(THIRD, x=np.ones((330, 330, 1), np.uint8), y=[0])
+    assert difference in dlio(code=1, **asked, **ONLY_TRAIN).said
+
+
+@pytest.mark.parametrize(("length", "noted"), [(50_000, True), (42_000, False)])
+def test_a_mean_size_that_chance_allows_is_noted_beyond_a_tenth(dlio, length, noted):
+    dlio(**sized(40_000, 0), **ONLY_GENERATE)
+    shutil.rmtree("data/.hpcbench")
+    said = dlio(**sized(length, 20_000), **ONLY_TRAIN).said
+    assert ("average 40,000 bytes, 20% less" in said, "average" in said) == (noted, noted)
 
 
 @pytest.mark.parametrize("overrides", [{}, {"workflow__checkpoint": True, "model__model_size": "1MB"}])

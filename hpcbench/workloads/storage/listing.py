@@ -9,29 +9,65 @@ from statistics import fmean
 from hpcbench import console
 from hpcbench.errors import BenchmarkFailed, UserError
 from hpcbench.workloads.storage import formats
+from hpcbench.workloads.storage.dialects import note_once
 from hpcbench.workloads.storage.provenance import Provenance, State
 from hpcbench.workloads.storage.recipe import Recipe
 from hpcbench.workloads.storage.source import Damaged, naming
 
 # Files whose headers are read before the run. Every file is checked again as it is read.
 _INSPECTED = 256
+_NOTED_SHARE = 0.1
+_SIZE_KEYS = {
+    "length": "record_length_bytes",
+    "stdev": "record_length_bytes_stdev",
+    "samples": "num_samples_per_file",
+}
 _ADVICE = "Generate the data with ++workload.workflow.generate_data=True, or `hpcbench prepare` for a suite."
 
 
 def find(folder: Path, recipe: Recipe, split: str, count: int) -> list[str]:
     """The files' names, from `folder`."""
-    names = _generated(folder, recipe, split, count) or _listed(folder, recipe, split, count)
-    sizes = [formats.sample_bytes(f"{folder}/{name}", recipe) for name in names[:: -(-count // _INSPECTED)]]
-    if problem := recipe.disagreement(fmean(sizes), len(sizes)):
-        raise BenchmarkFailed(f"on average, a file like {folder / names[0]} {problem}.")
+    provenance = Provenance(folder, recipe).on_disk()
+    ours = _generated(provenance, split, count) if provenance else []
+    names = ours if len(ours) == count else _listed(folder, recipe, split, count)
+    if provenance and ours and (names is ours or not set(ours).isdisjoint(names)):
+        _require_same_sizes(folder / ours[0], provenance.recipe, recipe)
+    _require_mean_size(folder, recipe, names)
     return names
 
 
-def _generated(folder: Path, recipe: Recipe, split: str, count: int) -> list[str] | None:
-    """From the stamps, if hpcbench made all of them."""
-    provenance, names = Provenance(folder, recipe).on_disk(), []
-    for index, stamps in enumerate(islice(provenance.stamps(split), count)) if provenance else ():
-        assert provenance
+def _require_same_sizes(path: Path, made: Recipe, asked: Recipe) -> None:
+    differences = [
+        f"dataset.{key} {then:,} (now {now:,})"
+        for field, key in _SIZE_KEYS.items()
+        if (then := getattr(made, field)) != (now := getattr(asked, field))
+    ]
+    if differences:
+        raise BenchmarkFailed(
+            f"{path} was generated with another record length or count: {', '.join(differences)}. "
+            f"Use the settings that it was generated with, or replace it. {_ADVICE}"
+        )
+
+
+def _require_mean_size(folder: Path, recipe: Recipe, names: list[str]) -> None:
+    # By pairs, since neighbours that hpcbench generated deviate oppositely.
+    starts = range(0, len(names), 2 * -(-len(names) // _INSPECTED))
+    inspected = [name for start in starts for name in names[start : start + 2]]
+    mean = fmean(formats.sample_bytes(f"{folder}/{name}", recipe) for name in inspected)
+    if problem := recipe.disagreement(mean, len(inspected)):
+        raise BenchmarkFailed(f"on average, a file like {folder / names[0]} {problem}.")
+    if abs(excess := mean / recipe.length - 1) > _NOTED_SHARE:
+        note_once(
+            f"the samples in {(folder / names[0]).parent} average {mean:,.0f} bytes, {abs(excess):.0%} "
+            f"{'more' if excess > 0 else 'less'} than the record length of {recipe.length:,}. "
+            "AU and samples per second hold for the size on disk."
+        )
+
+
+def _generated(provenance: Provenance, split: str, count: int) -> list[str]:
+    """Those of the first `count` files that are still as hpcbench made them."""
+    names = []
+    for index, stamps in enumerate(islice(provenance.stamps(split), count)):
         states = provenance.states(split, index, stamps) if stamps else {}
         for path in (path for path, state in states.items() if state is State.DAMAGED):
             with naming(path):
@@ -40,7 +76,7 @@ def _generated(folder: Path, recipe: Recipe, split: str, count: int) -> list[str
                 raise Damaged(f"is {fault}: it is no longer the file of {before:,} bytes that was generated")
         if stamps and set(states.values()) == {State.INTACT}:
             names.append(provenance.recipe.name(split, index, stamps[0].total))
-    return names if len(names) == count else None
+    return names
 
 
 def _listed(folder: Path, recipe: Recipe, split: str, count: int) -> list[str]:

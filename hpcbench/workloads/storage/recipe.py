@@ -12,6 +12,8 @@ from hpcbench.workloads.storage.options import Dataset
 SPLITS = ("train", "valid")
 # Bytes on disk for each byte of random samples: decimal text, or lossy coding.
 _EXPANSION = {"csv": 3.6, "jpeg": 0.6, "synthetic": 0}
+# Standard errors allowed. A dataset has one mean, but may have millions of files that must all pass.
+_MEAN_ERRORS, _FILE_ERRORS = 4, 6.5
 
 
 def hashed(label: str) -> int:
@@ -86,11 +88,17 @@ class Recipe:
         deviation = max(-reach, min(reach, NormalDist(0, self.stdev).inv_cdf(quantile)))
         return max(1, round(math.sqrt(self.length + (deviation if index % 2 else -deviation))))
 
+    def slack(self, files: int = 1) -> float:
+        """How far the mean sample of this many files may lie from the length in a dataset of DLIO's."""
+        # DLIO draws two sides for each file, so its sizes deviate by stdev / sqrt(2), and lean upwards.
+        chance = (_FILE_ERRORS if files == 1 else _MEAN_ERRORS) * self.stdev / math.sqrt(2 * files)
+        # It rounds each side down, and framing adds a little.
+        rounding = 0.01 * self.length + 3 * math.sqrt(self.length) + 64
+        return rounding + chance + chance**2 / (4 * self.length)
+
     def disagreement(self, sample_bytes: float, files: int = 1) -> str | None:
-        """Why samples of this mean size are not the configured ones. Framing may add a little."""
-        deviations = 10 if files == 1 else 6 / math.sqrt(files)
-        slack = 0.05 * self.length + 2 * math.sqrt(self.length) + 64 + deviations * self.stdev
-        if abs(sample_bytes - self.length) <= slack:
+        """Why samples of this mean size are not the configured ones."""
+        if abs(sample_bytes - self.length) <= self.slack(files):
             return None
         return (
             f"holds {sample_bytes:,.0f} bytes for each of {self.samples} samples, but the record length "
