@@ -119,6 +119,15 @@ def test_reads_from_memory_are_measured_and_flagged(dlio, on_disk, cache, cached
     assert ("cached" in done.summary["flags"]) == (cache == "keep")
 
 
+@pytest.mark.parametrize(
+    ("overrides", "code"), [({}, 0), ({"reader__cache": "keep"}, 1), ({"dataset__format": "synthetic"}, 1)]
+)
+def test_a_cached_result_does_not_pass_the_check(dlio, on_disk, overrides, code):
+    done = dlio("--check", code=code, metric__au=0.0001, train__epochs=2, **overrides)
+    assert done.metric["train_au_meet_expectation"] == "success"
+    assert ("the result is cached" in done.said) == bool(code)
+
+
 def test_a_file_system_in_memory_is_flagged(dlio):
     folder = Path(f"/dev/shm/hpcbench-test-{os.getpid()}")
     try:

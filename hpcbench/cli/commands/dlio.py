@@ -34,7 +34,9 @@ _RANKS = click.IntRange(1, MAX_RANKS)
 @click.option(
     "--max-ranks", type=_RANKS, metavar="N", help="Where that search stops.  [default: 64 on each node]"
 )
-@click.option("--check", is_flag=True, help="Exit with 1 unless AU reaches the floor.")
+@click.option(
+    "--check", is_flag=True, help="Exit with 1 unless AU reaches the floor and the result is not cached."
+)
 @click.option("--dry-run", is_flag=True, help="Print the steps and the bytes, and touch nothing.")
 @json_option
 def command(
@@ -71,5 +73,6 @@ def command(
         echo_json(summary)
     else:
         click.echo("\n".join(lines))
-    if check and not dry_run and summary.get("metric", {}).get("train_au_meet_expectation") != "success":
+    if check and not dry_run and (reason := standalone.why_check_fails(summary)):
+        click.echo(f"error: {reason}", err=True)
         sys.exit(ExitCode.FAILED)

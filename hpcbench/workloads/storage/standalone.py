@@ -72,6 +72,20 @@ def carry_out(job: Job) -> tuple[dict[str, Any], list[str]] | None:
     return (summary, lines) if nodes.node == 0 else None
 
 
+def why_check_fails(summary: dict[str, Any]) -> str | None:
+    verdict = summary.get("metric", {}).get("train_au_meet_expectation")
+    if verdict is None:
+        return "there is no AU to check. It needs workflow.train and train.computation_time."
+    if verdict != "success":
+        return "AU is under the floor."
+    if "cached" in summary["flags"]:
+        return (
+            "the result is cached, so its AU does not show that the storage reaches the floor. "
+            "Use real files on storage, with reader.cache evict or direct, and checkpoint.fsync true."
+        )
+    return None
+
+
 def _output_folder(options: StorageOptions) -> Path:
     if options.output.folder:
         return Path(options.output.folder).expanduser().absolute()
