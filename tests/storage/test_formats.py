@@ -133,6 +133,35 @@ def test_a_short_or_missing_file_is_named(tmp_path, name, compression, kept):
 
 
 @every_kind
+@pytest.mark.parametrize("cut", [1, 2000])
+@pytest.mark.parametrize("first", [0, 4, 8])
+def test_a_short_file_is_named_by_each_rank_that_shares_it(tmp_path, name, compression, cut, first):
+    recipe = recipe_of(name, compression, samples=10)
+    (path,) = made(tmp_path, recipe)
+    os.truncate(path, path.stat().st_size - cut)
+    with pytest.raises(BenchmarkFailed, match=re.escape(str(path))):
+        read(path, recipe, *((first, 2) if recipe.samples > 1 else ()))
+
+
+@pytest.mark.parametrize("length", [4, 10_000])
+def test_a_csv_that_lost_whole_rows_is_named(tmp_path, length):
+    recipe = recipe_of("csv", samples=10, length=length)
+    (path,) = made(tmp_path, recipe)
+    path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:-1]))
+    for attempt in (lambda: formats.sample_bytes(str(path), recipe), lambda: read(path, recipe, 9, 1)):
+        with pytest.raises(BenchmarkFailed, match=r"of_1\.csv holds 9 samples"):
+            attempt()
+
+
+def test_a_short_file_of_unequal_records_is_named_though_its_end_is_not_read(tmp_path):
+    path, recipe = tmp_path / "records", recipe_of("tfrecord")
+    path.write_bytes(b"".join(frame(bytes(length)) for length in (5000, 10_000, 15_000))[:-20])
+    for attempt in (lambda: formats.sample_bytes(str(path), recipe), lambda: read(path, recipe, 0, 1)):
+        with pytest.raises(BenchmarkFailed, match="records is truncated"):
+            attempt()
+
+
+@every_kind
 @pytest.mark.parametrize("wrong", [{"length": 1_000_000}, {"length": 5000}, {"samples": 2}, {"samples": 4}])
 def test_a_file_that_disagrees_with_the_settings_is_named(tmp_path, name, compression, wrong):
     (path,) = made(tmp_path, recipe_of(name, compression))

@@ -103,6 +103,15 @@ def test_a_harmed_file_is_named_and_leaves_no_result(dlio, harm, code, ours):
     assert not Path("out/summary.json").exists()
 
 
+def test_anothers_truncated_csv_is_named_where_ranks_share_it(dlio):
+    shape = {"dataset__format": "csv", "dataset__num_files_train": 4, "dataset__num_samples_per_file": 6}
+    dlio(**shape, **ONLY_GENERATE)
+    shutil.rmtree("data/.hpcbench")
+    path = Path("data/train/img_1_of_4.csv")
+    path.write_bytes(path.read_bytes()[:-2000])
+    assert f"{path} is truncated" in dlio("--ranks", 3, code=1, **shape, **ONLY_TRAIN).said
+
+
 def test_a_change_to_our_file_is_found_in_a_format_without_checksums(dlio):
     dlio(dataset__format="npy", **ONLY_GENERATE)
     with open("data/train/img_2_of_8.npy", "r+b") as file:

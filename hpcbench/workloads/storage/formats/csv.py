@@ -69,21 +69,66 @@ def sample_bytes(source: Source, recipe: Recipe) -> float:
         header, ended, _ = text.partition(b"\n")
         columns += header.count(b",")
         if ended:
-            return agreeing(recipe, recipe.samples, columns)
+            agreeing(recipe, recipe.samples, columns)
+            if recipe.compression == "none":
+                _check_last_row(source, recipe)
+            return columns
     raise Damaged("is truncated or corrupt: it has no header row")
 
 
 def read(source: Source, recipe: Recipe, first: int, count: int) -> Iterator[int]:
-    whole = count == recipe.samples or recipe.compression != "none"
-    share = map(bytes, source.chunks(*byte_share(source.size, recipe, first, count)))
+    if count == recipe.samples or recipe.compression != "none":
+        _read_whole(source, recipe)
+    else:
+        _read_share(source, recipe, *byte_share(source.size, recipe, first, count))
+    yield count
+
+
+def _numbers(text: bytes) -> bytes:
+    if text.translate(None, _ALLOWED):
+        raise Damaged("is corrupt: it holds something other than numbers")
+    return text
+
+
+def _read_whole(source: Source, recipe: Recipe) -> None:
     rows = cells = 0
     text = b""
-    for text in _text(source, recipe) if whole else share:
-        if text.translate(None, _ALLOWED):
-            raise Damaged("is corrupt: it holds something other than numbers")
+    for text in map(_numbers, _text(source, recipe)):
         rows, cells = rows + text.count(b"\n"), cells + text.count(b",")
-    if whole:
-        if not text.endswith(b"\n") or cells % rows:
-            raise Damaged("is truncated or corrupt: its rows are not of one length")
-        agreeing(recipe, rows - 1, cells / rows)
-    yield count
+    if not text.endswith(b"\n") or cells % rows:
+        raise Damaged("is truncated or corrupt: its rows are not of one length")
+    agreeing(recipe, rows - 1, cells / rows)
+
+
+def _read_share(source: Source, recipe: Recipe, start: int, stop: int) -> None:
+    """The last share notes where the last row starts, so that it need not read the row again."""
+    offset, last_row = start, 0
+    for text in map(_numbers, map(bytes, source.chunks(start, stop))):
+        if (found := text.rfind(b"\n", 0, source.size - 1 - offset)) >= 0:
+            last_row = offset + found + 1
+        offset += len(text)
+    if stop == source.size:
+        _check_last_row(source, recipe, last_row)
+    else:
+        _check_last_byte(source)
+
+
+def _check_last_byte(source: Source) -> None:
+    if source.read(source.size - 1, 1) != b"\n":
+        raise Damaged("is truncated: its last row has no end")
+
+
+def _check_last_row(source: Source, recipe: Recipe, start: int = 0) -> None:
+    """Its number shows that no row is missing. Where it does not, the rows are counted."""
+    _check_last_byte(source)
+    start, number = start or _last_row_start(source), b"%d," % (recipe.samples - 1)
+    if not start or source.read(start, min(len(number), source.size - start)) != number:
+        _read_whole(source, recipe)
+
+
+def _last_row_start(source: Source) -> int:
+    for stop in range(source.size - 1, 0, -source.buffer.capacity):
+        start = max(0, stop - source.buffer.capacity)
+        if (found := bytes(source.read(start, stop - start)).rfind(b"\n")) >= 0:
+            return start + found + 1
+    return 0

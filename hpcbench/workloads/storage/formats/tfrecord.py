@@ -61,8 +61,8 @@ def _checked_size(source: Source, recipe: Recipe, first_length: int) -> float:
     records, rest = divmod(source.size, first_length + _FRAMING)
     if not rest and recipe.disagreement(first_length) is None:
         return agreeing(recipe, records, first_length)
-    if source.size < first_length + _FRAMING or (rest and not recipe.disagreement(first_length)):
-        _offset(source, recipe.samples)
+    if rest:
+        _hop(source, recipe, 0, 0)
     return agreeing(recipe, recipe.samples, source.size / recipe.samples - _FRAMING)
 
 
@@ -70,14 +70,18 @@ def sample_bytes(source: Source, recipe: Recipe) -> float:
     return _checked_size(source, recipe, _length(source.read(0, _HEADER.size)))
 
 
-def _offset(source: Source, record: int) -> int:
-    """Where a record starts among records of unequal length, found by hopping over those before it."""
-    offset = 0
-    for _ in range(record):
+def _hop(source: Source, recipe: Recipe, first: int, count: int) -> tuple[int, int]:
+    """Where some records lie among records of unequal length. It hops over all, to see that they are there."""
+    offset = start = stop = 0
+    for record in range(1, recipe.samples + 1):
         offset += _length(source.read(offset, _HEADER.size)) + _FRAMING
+        start = offset if record == first else start
+        stop = offset if record == first + count else stop
     if offset > source.size:
         raise Damaged(f"is truncated: it ends before byte {offset:,}")
-    return offset
+    if offset < source.size:
+        raise Damaged(f"holds more than dataset.num_samples_per_file ({recipe.samples}) records")
+    return start, stop
 
 
 def _span(source: Source, recipe: Recipe, first: int, count: int) -> tuple[int, int]:
@@ -86,7 +90,7 @@ def _span(source: Source, recipe: Recipe, first: int, count: int) -> tuple[int, 
     frame = _length(source.read(0, _HEADER.size)) + _FRAMING
     if frame * recipe.samples == source.size:
         return first * frame, (first + count) * frame
-    return _offset(source, first), _offset(source, first + count)
+    return _hop(source, recipe, first, count)
 
 
 def read(source: Source, recipe: Recipe, first: int, count: int) -> Iterator[int]:
