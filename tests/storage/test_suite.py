@@ -10,7 +10,7 @@ from hpcbench.records.accounting import account
 from hpcbench.records.run_folder import Base
 from hpcbench.suite.loading import load_suite
 from hpcbench.workloads.definition import Place
-from hpcbench.workloads.storage import suite_side
+from hpcbench.workloads.storage import checkpoints, suite_side
 from tests.cluster.lab import rows_of
 
 CLASSIC = ["io-unet3d", "io-bert", "io-cosmoflow", "io-resnet50"]
@@ -74,6 +74,38 @@ def test_prepare_run_and_clean(hpcbench, tmp_path):
     notes.write_text("precious")
     hpcbench("clean", "--config", "storage", "--data-dir", "scratch")
     assert set((tmp_path / "scratch").rglob("*")) == {notes, notes.parent}
+
+
+def data_of(tmp_path, tiny, *settings):
+    small = [
+        "dataset.num_files_train=2",
+        "dataset.record_length_bytes=90000",
+        "dataset.record_length_bytes_stdev=0",
+    ]
+    chosen = [f"io-unet3d.options.{setting}" for setting in (*small, *settings)]
+    (benchmark,) = load_suite("storage", select=["io-unet3d"], settings=chosen, tiny=tiny)
+    return suite_side.data(benchmark.options, Place("io-unet3d", tmp_path, tmp_path, 1, tiny=tiny))
+
+
+@pytest.mark.parametrize("tiny", [True, False])
+def test_a_tiny_clean_leaves_the_full_size_files_and_a_full_one_leaves_none(tmp_path, tiny):
+    both = {size: data_of(tmp_path, size) for size in (True, False)}
+    for data in both.values():
+        data.generate(lambda size: None, 1)
+        checkpoints.write(
+            f"{data.job.checkpoint_folder}/global_epoch1_step1/model_states-0.pt", 100, "a", False
+        )
+    both[tiny].remove()
+    left = [
+        (not data.missing_bytes(), any(data.job.checkpoint_folder.rglob("*.pt"))) for data in both.values()
+    ]
+    assert left == [(False, False), (tiny, tiny)]
+
+
+def test_a_tiny_clean_leaves_the_full_dataset_in_a_chosen_folder(tmp_path):
+    full, tiny = (data_of(tmp_path, size, "dataset.data_folder=mine") for size in (False, True))
+    full.generate(lambda size: None, 1)
+    assert (tiny.remove(), full.missing_bytes()) == (0, 0)
 
 
 @pytest.mark.slurm

@@ -22,7 +22,9 @@ _WINDOWS_PER_EPOCH = 100
 def run(options: StorageOptions, assignment: Assignment, channel: Channel) -> None:
     row = assignment.row
     channel.send(Hello(pid=os.getpid(), facts={"device": "cpu"}))
-    place = Place(row.benchmark, assignment.data_dir, assignment.folder, nodes=assignment.world_size)
+    place = Place(
+        row.benchmark, assignment.data_dir, assignment.folder, nodes=assignment.world_size, tiny=row.tiny
+    )
     job = suite_side.searched(suite_side.job_at(options, place), row.tiny)
     job.check(row.name)
     if not job.measures:

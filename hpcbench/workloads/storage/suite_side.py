@@ -17,6 +17,8 @@ _SLOW_AU = 0.25
 _SLOW_OPEN_S = 0.005
 _START_S = 180
 _TINY_BYTES = 2**20
+# By whether the run is tiny.
+_CHECKPOINTS = {False: "checkpoints", True: "checkpoints-tiny"}
 
 
 def job_at(options: StorageOptions, place: Place) -> Job:
@@ -28,7 +30,7 @@ def job_at(options: StorageOptions, place: Place) -> Job:
         folder_from(place.folder, options, data)
         if data
         else home / f"{hashed(repr(Recipe.of(options.dataset))) >> 32:08x}",
-        folder_from(place.folder, options, saved) if saved else home / "checkpoints",
+        folder_from(place.folder, options, saved) if saved else home / _CHECKPOINTS[place.tiny],
         place.nodes,
     )
 
@@ -150,6 +152,7 @@ class StorageData:
     job: Job
     # Holds this benchmark's datasets of every recipe.
     home: Path
+    tiny: bool
     needs_network: bool = False
 
     def missing_bytes(self) -> int:
@@ -165,18 +168,18 @@ class StorageData:
     def remove(self) -> int:
         from hpcbench.workloads.storage import checkpoints, provenance
 
-        manifests = set(self.home.glob(f"*/{provenance.NOTES_FOLDER}/*.json"))
-        manifests |= {
-            path
-            for path in [provenance.Provenance(self.job.data_folder, self.job.recipe).manifest]
-            if path.exists()
-        }
-        freed = sum(provenance.Provenance.load(manifest).remove() for manifest in manifests)
-        freed += checkpoints.remove_all(self.job.checkpoint_folder)
+        found = provenance.Provenance(self.job.data_folder, self.job.recipe).on_disk()
+        # A folder that the user chose may hold the full-size files, which a tiny clean must leave.
+        freed = found.remove() if found and (not self.tiny or found.recipe == self.job.recipe) else 0
+        freed += checkpoints.remove_all(self.home / _CHECKPOINTS[True])
+        if not self.tiny:
+            manifests = list(self.home.glob(f"*/{provenance.NOTES_FOLDER}/*.json"))
+            freed += sum(provenance.Provenance.load(manifest).remove() for manifest in manifests)
+            freed += checkpoints.remove_all(self.job.checkpoint_folder)
         for folder in (*self.home.glob("*/"), self.home):
             provenance.remove_if_empty(folder)
         return freed
 
 
 def data(options: StorageOptions, place: Place) -> StorageData:
-    return StorageData(job_at(options, place), place.data_dir / place.benchmark)
+    return StorageData(job_at(options, place), place.data_dir / place.benchmark, place.tiny)
