@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from hpcbench.errors import UserError
 from hpcbench.records.accounting import account
 from hpcbench.records.run_folder import Base
 from hpcbench.suite.loading import load_suite
@@ -49,6 +50,11 @@ def test_the_deadline_and_the_bytes_follow_the_steps():
     assert whole.seconds - fifth.seconds > 3750 * 0.968
     assert needs_of("io-llama-8b").written_bytes == 10 * 14 * 8_030_261_248
     assert needs_of("io-unet3d", "find_max_ranks=true", "max_ranks=16").written_bytes == 168 * 146600628
+
+
+def test_a_suite_refuses_to_discard_the_files_that_a_repeat_would_read():
+    with pytest.raises(UserError, match=r"io-unet3d: dataset\.keep_files .* `hpcbench clean`"):
+        needs_of("io-unet3d", "dataset.keep_files=false")
 
 
 def test_prepare_run_and_clean(hpcbench, tmp_path):

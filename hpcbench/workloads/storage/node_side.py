@@ -42,7 +42,6 @@ def run(options: StorageOptions, assignment: Assignment, channel: Channel) -> No
     else:
         done = engine.run(job, nodes, folder, lambda epoch: channel.send(_windows(job, epoch)))
         result = _training_result(done) if job.epochs else _checkpoint_result(done, channel)
-    nodes.from_first(lambda: engine.discard_dataset(job))
     channel.send(result)
     nodes.close()
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from hpcbench.errors import UserError
 from hpcbench.workloads.definition import Needs, Place
 from hpcbench.workloads.storage.dialects import note_once
 from hpcbench.workloads.storage.job import Job, folder_from
@@ -107,6 +108,11 @@ def searched(job: Job, tiny: bool) -> Job:
 def needs(options: StorageOptions, place: Place) -> Needs:
     job = searched(job_at(options, place), place.tiny)
     job.check(place.benchmark)
+    if job.file_counts and not options.dataset.keep_files:
+        raise UserError(
+            f"{place.benchmark}: dataset.keep_files cannot be false in a suite, since repeats, retries and other "
+            "runs read the same files. Leave it out, and remove the data afterwards with `hpcbench clean`."
+        )
     for note in job.notes():
         note_once(f"{place.benchmark}: {note}")
     largest, runs, written = job, 1, job.checkpoints_written * job.checkpoint_bytes
