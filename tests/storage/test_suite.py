@@ -75,6 +75,7 @@ def test_prepare_run_and_clean(hpcbench, tmp_path):
     )
     assert rows["io-llama-8b"]["metrics"]["read_bytes_per_s"] > 0
     assert results_of(tmp_path)["io-unet3d"][0]["curves"]["rank_search"]["ranks"] == [1, 2]
+    assert [results[0]["batches"] for results in results_of(tmp_path).values()] == [2, 2]
 
     notes = tmp_path / "scratch" / "io-unet3d" / "notes.txt"
     notes.write_text("precious")

@@ -71,6 +71,7 @@ def _result(
         seconds=seconds,
         std_pct=spread,
         sem_pct=spread and spread / math.sqrt(len(rates)),
+        batches=len(rates),
         began=done.began,
         ended=time.time(),
         flags=totals.flags,
