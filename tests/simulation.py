@@ -1,7 +1,7 @@
 """A seeded fleet that writes real manifests, ledgers and record files."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import orjson
@@ -29,6 +29,10 @@ class Bench:
     row: dict = field(default_factory=dict)
     metrics: dict = field(default_factory=dict)
     curve: str = ""
+    # The nodes that it runs on, where not all.
+    hosts: tuple = ()
+    # Further fields of its Result.
+    result: dict = field(default_factory=dict)
 
 
 def _train(name, rate, unit, tag, weight=1.0, **more):
@@ -47,6 +51,19 @@ def _collective(name, rate, plan, nodes=1, **row):
     row |= {"summary": "Bus bandwidth over a range of message sizes."}
     more = {"row": row, "metrics": {"busbw_gb_s": rate}, "curve": "message_size"}
     return Bench(name, rate, "GB/s", ("network",), 0.0, plan, nodes, "collective", **more)
+
+
+def in_class(bench, node_class, gpus, *hosts):
+    """Its row for one class of node, on a mixed partition."""
+    identity = {"workload": bench.workload, "options": {"of": bench.name}, "flags": ()}
+    row = {"benchmark": bench.name, "identity": identity, "node_class": node_class}
+    row |= {"slots": gpus, "gpus_per_node": gpus}
+    return replace(bench, name=f"{bench.name}@{node_class}", hosts=hosts, row=bench.row | row)
+
+
+def two_classes(bench):
+    """For three nodes of one model, of which the last has lost a GPU."""
+    return in_class(bench, "a100x4", 4, "gpu01", "gpu02"), in_class(bench, "a100x3", 3, "gpu03")
 
 
 PER_GPU = (
@@ -205,7 +222,7 @@ class Fleet:
         return Row(**fields | shared | bench.row)
 
     def _placements(self, bench):
-        hosts = self.hosts
+        hosts = list(bench.hosts) or self.hosts
         if bench.row.get("pairs"):
             return list(zip(hosts, hosts[1:] + hosts[:1], strict=True))
         return [tuple(hosts[: bench.nodes])] if bench.plan == "multinode" else [(host,) for host in hosts]
@@ -280,6 +297,7 @@ class Fleet:
                 metrics=_scaled(bench.metrics, perf / bench.rate) | extra,
                 curves=_curves(bench, perf),
                 resized=fault.resized,
+                **bench.result,
             )
         yield self._monitor(slot, fault)
         yield events.Exit(outcome=fault.outcome, time=1e9 + 50 + slot, message=fault.message, log=fault.log)

@@ -15,6 +15,18 @@ from hpcbench.records.readings import CURVES, METRICS
 
 FORMAT_VERSION = 1
 CUBE = ("benchmark", "node", "device")
+# A benchmark's name, fingerprint and device: what must agree for two figures to be pooled or compared.
+Kind = tuple[str, str, str]
+
+# A title, then the tags that belong to it. The first match wins.
+CATEGORIES = {
+    "Storage": {"storage"},
+    "Network": {"network"},
+    "Compute": {"flops"},
+    "Memory": {"memory"},
+    "Vision": {"vision"},
+    "Language": {"nlp", "llm"},
+}
 
 # Each row states the unit of its own rates.
 ROW_UNIT = "the benchmark's `unit`"
@@ -103,6 +115,11 @@ class RowResult:
         return not isnan(self.perf)
 
     @property
+    def kind(self) -> Kind:
+        """Several rows can share one, since a model of GPU can be in several node classes."""
+        return self.family, self.fingerprint, self.model
+
+    @property
     def settings(self) -> dict[str, Any]:
         try:
             return dict(json.loads(self.options))
@@ -114,9 +131,16 @@ class RowResult:
         return 1 if self.plan == "per_gpu" else self.node_count * self.slots
 
     @property
+    def load(self) -> int:
+        """The ranks that the rate should be in proportion to. A storage job's are those that it emulates."""
+        return _emulated_ranks(self.settings, self.node_count) if self.workload == "storage" else self.ranks
+
+    @property
     def grows_with_nodes(self) -> bool:
-        """Bus bandwidth is defined to stay level, and a storage job spreads the same ranks over more nodes."""
-        return "busbw_gb_s" not in self.metrics and self.workload != "storage"
+        """Bus bandwidth is defined to stay level, and a storage job may spread fixed ranks over more nodes."""
+        if self.workload == "storage":
+            return _emulated_ranks(self.settings, self.node_count + 1) > self.load == self.node_count
+        return "busbw_gb_s" not in self.metrics
 
     @property
     def unfinished(self) -> int:
@@ -125,6 +149,26 @@ class RowResult:
     @property
     def complete(self) -> bool:
         return set(self.outcomes) <= {Outcome.OK, Outcome.SKIPPED}
+
+
+def _emulated_ranks(settings: dict[str, Any], nodes: int) -> int:
+    """As a storage job counts them. Stored options may be of any release, so none is taken for granted."""
+
+    def option(*path: str) -> Any:
+        value: Any = settings
+        for key in path:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
+
+    def count(*path: str) -> int:
+        return value if isinstance(value := option(*path), int) and value > 0 else 0
+
+    if option("find_max_ranks"):
+        return count("max_ranks") or nodes
+    tensor, pipeline, data = (count("model", "parallelism", key) for key in ("tensor", "pipeline", "data"))
+    replica = (tensor or 1) * (pipeline or 1)
+    replicas = data if option("checkpoint", "mode") != "subset" else 0
+    return count("ranks") or (replicas or -(-nodes // replica)) * replica
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,6 +208,15 @@ class Results:
         """xarray would convert an index to an array at each use."""
         groups = self.groups.items()
         return {(path, name): it.values for path, group in groups for name, it in group.variables.items()}
+
+    @cached_property
+    def by_kind(self) -> dict[Kind, list[int]]:
+        """The positions of the measured rows."""
+        positions: dict[Kind, list[int]] = {}
+        for position, row in enumerate(self.rows):
+            if row.measured:
+                positions.setdefault(row.kind, []).append(position)
+        return positions
 
     def array(self, group: str, name: str) -> np.ndarray | None:
         return self._arrays.get((group, name))

@@ -1,11 +1,14 @@
 """One figure, with its spread and its error, from the processes of a row."""
 
 import math
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-# A worker's own standard error comes from this many batch means.
+from hpcbench.results.model import RowResult
+
+# A worker's own standard error comes from this many batch means, unless it says otherwise.
 BATCHES = 5
 _T_95 = (12.706, 4.303, 3.182, 2.776, 2.571)
 
@@ -25,19 +28,47 @@ def student_95(freedom: int) -> float:
     return 1.959964 + 2.372272 / freedom + 2.822499 / freedom**2 + 2.555850 / freedom**3
 
 
-def pool(perf: np.ndarray, seconds: np.ndarray, std_pct: np.ndarray, sem_pct: np.ndarray) -> Pooled:
+def pool(
+    perf: np.ndarray,
+    seconds: np.ndarray,
+    std_pct: np.ndarray,
+    sem_pct: np.ndarray,
+    batches: np.ndarray | None = None,
+) -> Pooled:
     """Total work over total time. The error is the larger of the processes' own and that between them."""
     count = len(perf)
     share = seconds / seconds.sum() if (seconds > 0).all() else np.full(count, 1 / count)
     mean = float(share @ perf)
     relative = perf / mean
     std = math.sqrt(share @ ((relative * std_pct) ** 2 + (100 * (relative - 1)) ** 2))
-    errors = [(float(np.linalg.norm(share * relative * sem_pct)), (BATCHES - 1) * count)]
+    means = np.full(count, BATCHES) if batches is None else np.where(np.isfinite(batches), batches, BATCHES)
+    errors = [(float(np.linalg.norm(share * relative * sem_pct)), int(np.maximum(means - 1, 1).sum()))]
     if count > 1:
         errors.append((100 * float(relative.std(ddof=1)) / math.sqrt(count), count - 1))
     known = [(error, student_95(freedom) * error) for error, freedom in errors if not math.isnan(error)]
     sem, interval = max(known, default=(math.nan, math.nan))
     return Pooled(mean, std, sem, interval)
+
+
+def pool_rows(rows: list[RowResult]) -> RowResult:
+    """Like rows' rate and interval, by their processes that gave a figure. The rest is the largest row's."""
+    if len(rows) == 1:
+        return rows[0]
+    counts = np.array([max(row.n - row.fail - row.unfinished, 1) for row in rows])
+    share, perf = counts / counts.sum(), np.array([row.perf for row in rows])
+    mean, freedom = float(share @ perf), int(counts.sum()) - 1
+    within = float(np.linalg.norm(share * perf / mean * [row.interval_pct for row in rows]))
+    between = student_95(freedom) * 100 * math.sqrt(share @ (perf / mean - 1) ** 2 / freedom)
+    return replace(
+        rows[int(counts.argmax())],
+        n=sum(row.n for row in rows),
+        fail=sum(row.fail for row in rows),
+        outcomes=dict(sum((Counter(row.outcomes) for row in rows), Counter[str]())),
+        perf=mean,
+        interval_pct=math.hypot(within, between),
+        weight=max(row.weight for row in rows),
+        flags=tuple(sorted({flag for row in rows for flag in row.flags})),
+    )
 
 
 def trimmed(values: np.ndarray) -> np.ndarray:

@@ -19,7 +19,8 @@ def scaling_curves(rows: list[RowResult]) -> list[list[RowResult]]:
 
 
 def ideal(smaller: RowResult, larger: RowResult) -> float:
-    return smaller.perf * larger.ranks / smaller.ranks if larger.grows_with_nodes else smaller.perf
+    """Bus bandwidth is defined to stay level."""
+    return smaller.perf if "busbw_gb_s" in larger.metrics else smaller.perf * larger.load / smaller.load
 
 
 def add_scaling(rows: list[RowResult]) -> None:
@@ -36,7 +37,7 @@ def add_scaling(rows: list[RowResult]) -> None:
 def _twin(row: RowResult, rows: list[RowResult]) -> RowResult | None:
     if not (row.twin and row.measured and row.node_count > 1):
         return None
-    for other in rows:
+    for other in sorted(rows, key=lambda other: other.node_class != row.node_class):
         named = other.name == row.twin or other.name.startswith(f"{row.twin}@")
         if named and other.measured and other.unit == row.unit and row.model in ("", other.model):
             return other

@@ -81,7 +81,7 @@ def _pool(ok: list[Counted]) -> Pooled:
     if not ok:
         return Pooled()
     results = [one.result for one in ok]
-    keys = ("perf", "seconds", "std_pct", "sem_pct")
+    keys = ("perf", "seconds", "std_pct", "sem_pct", "batches")
     return pool(*(numbers([result.get(key) for result in results]) for key in keys))
 
 

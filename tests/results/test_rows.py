@@ -1,6 +1,14 @@
+import json
+import math
+from pathlib import Path
+
 import pytest
 
+from hpcbench.measure.summary import summarize
 from hpcbench.results.gathering import gather
+from hpcbench.results.model import RowResult
+from hpcbench.workloads.storage.job import Job
+from hpcbench.workloads.storage.options import StorageOptions
 from tests.in_process import call
 from tests.simulation import A100, H100, SCALING, Bench, Fault, Fleet
 
@@ -123,3 +131,41 @@ def test_a_record_cut_anywhere_gives_a_result_or_a_loss(base):
         (row,) = gather(run).rows
         ended = sum(b'"exit"' in line and line.endswith(b"}") for line in whole[:length].splitlines())
         assert (row.n, row.fail, row.measured) == (2, 2 - ended, ended > 0)
+
+
+@pytest.mark.parametrize(("batches", "student"), [(2, 12.706), (3, 4.303), (None, 2.776)])
+def test_the_interval_goes_by_the_means_behind_the_error(base, batches, student):
+    bench = Bench("io", plan="per_node", result={"batches": batches})
+    (row,) = gather(Fleet(nodes=1, benches=(bench,)).write(base)).rows
+    assert row.interval_pct == pytest.approx(student * row.sem_pct)
+
+
+@pytest.mark.parametrize("windows", [1, 2, 3, 4])
+def test_under_five_windows_give_no_interval(base, windows):
+    result = summarize([1.0] * (windows + 3), [1 + at / 100 for at in range(windows + 3)], warmup=3)
+    run = Fleet(nodes=1, gpus=1, benches=ONE).write(base)
+    (file,) = run.records.glob("*.jsonl")
+    events = [json.loads(line) for line in file.read_text().splitlines()]
+    file.write_text(
+        "".join(json.dumps(e | vars(result) if e["event"] == "result" else e) + "\n" for e in events)
+    )
+    (row,) = gather(run).rows
+    assert row.perf == result.perf and math.isnan(row.interval_pct)
+
+
+@pytest.mark.parametrize(("options", "efficiency"), [({"ranks": None}, 1), ({"ranks": 8}, 2)])
+def test_storage_scales_with_the_ranks_that_it_emulates(base, options, efficiency):
+    row = {"benchmark": "io", "options": options}
+    benches = [
+        Bench(f"io-{n}n", 100 * n, plan="multinode", nodes=n, workload="storage", row=row) for n in (1, 2)
+    ]
+    assert report(base, 0, benches=benches).rows["io-2n"]["efficiency"] == pytest.approx(efficiency)
+
+
+@pytest.mark.parametrize("nodes", [1, 2, 5])
+@pytest.mark.parametrize("mode", ["default", "subset"])
+@pytest.mark.parametrize("parallelism", [{}, {"tensor": 2, "pipeline": 2}, {"tensor": 2, "data": 3}])
+def test_emulated_ranks_are_counted_as_the_storage_job_counts_them(nodes, mode, parallelism):
+    options = StorageOptions(model={"parallelism": parallelism}, checkpoint={"mode": mode})
+    row = RowResult(name="io", workload="storage", node_count=nodes, options=options.model_dump_json())
+    assert row.load == Job(options, Path("data"), Path("checkpoints"), nodes).ranks
