@@ -17,9 +17,10 @@ from hpcbench.errors import UserError
 from hpcbench.files import packaged, write_atomically
 from hpcbench.inputs.yaml_text import read_mapping
 from hpcbench.results import netcdf
-from hpcbench.results.model import Problem, Results, RowResult
+from hpcbench.results.model import CATEGORIES, Problem, Results, RowResult
 from hpcbench.results.scrubbing import Scrubber, is_address, private_words
 from hpcbench.results.site_folder import SHARED, file_for, run_suffix
+from hpcbench.results.validation import require_detail
 
 # Text that the hardware or a package gave, and no person chose.
 _MACHINE_TEXT = {
@@ -38,6 +39,12 @@ _MACHINE_TEXT = {
     "python",
     "hpcbench",
 }
+# Sites sort and match rows by these, so they stay even where a user or an account has the same name.
+_CATEGORY_TAGS = {"rl"}.union(*CATEGORIES.values())
+_BUILTIN_UNITS = {
+    f"{item}/s"
+    for item in ("TFLOP", "GB", "images", "triples", "clips", "sequences", "tokens", "samples", "items")
+}
 # Readings keep three digits, which makes a fleet's export several times smaller.
 _DROPPED_BITS = 12
 
@@ -49,6 +56,7 @@ def export(
 ) -> Path:
     if cluster is not None and not cluster.strip():
         raise UserError("--cluster needs a name.")
+    require_detail(results)
     shared = redacted(results, anonymize_hosts=anonymize_hosts)
     if cluster:
         shared.info.cluster = cluster
@@ -124,18 +132,21 @@ def _benchmark_name(name: str, scrub: Rename) -> str:
 
 def _row(row: RowResult, names: dict[str, str], scrub: Rename) -> RowResult:
     numeric = {key: value for key, value in row.settings.items() if isinstance(value, int | float)}
+    if row.load != replace(row, options=json.dumps(numeric)).load:
+        # A storage job's ranks can follow from nested options, which are dropped.
+        numeric["ranks"] = row.load
     return replace(
         row,
         name=names[row.name],
         family=_benchmark_name(row.family, scrub),
         twin=names.get(row.twin, ""),
         workload="custom" if ":" in row.workload else row.workload,
-        tags=tuple(map(scrub, row.tags)),
+        tags=tuple(tag if tag in _CATEGORY_TAGS else scrub(tag) for tag in row.tags),
         # The fingerprint still tells whether two runs did the same work.
         options="" if _is_users_own(row) else json.dumps(numeric),
         # A worker's reason may quote anything.
         skipped="skipped on the node" if row.skipped and row.outcomes else scrub(row.skipped),
-        unit=scrub(row.unit),
+        unit=row.unit if row.unit in _BUILTIN_UNITS else scrub(row.unit),
         summary=scrub(row.summary),
         node_class=scrub(row.node_class),
         interface=scrub(row.interface),
@@ -160,7 +171,7 @@ def _group(group: xr.Dataset, names: dict[str, str], hosts: dict[str, str], scru
         "row": lambda row: names.get(row, ""),
         "node": lambda host: hosts.get(host, ""),
         "hosts": lambda joined: ",".join(hosts.get(host, "") for host in joined.split(",")),
-        "left_out": lambda reason: reason and "could not be used",
+        "left_out": lambda reason: reason and "could not be tested in full",
     }
     variables = {}
     for name, variable in group.variables.items():

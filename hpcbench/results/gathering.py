@@ -61,7 +61,7 @@ def gather(run: RunFolder) -> Results:
     groups = datasets([row.name for row in rows], hosts, details)
     groups["hosts"] = groups["hosts"].assign(_node_facts(manifest, hosts, starts))
     private = manifest.model_dump(
-        mode="json", include={"folder", "data_dir", "policy", "options", "each_node"}
+        mode="json", include={"user", "folder", "data_dir", "policy", "options", "each_node"}
     )
     private["env"] = next((start.get("env", {}) for start in starts.values()), {})
     return Results(_info(manifest, starts, details), rows, problems, groups, private, stamp)

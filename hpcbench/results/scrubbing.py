@@ -28,9 +28,9 @@ def is_address(text: str) -> bool:
 
 
 def private_words(private: Mapping[str, Any]) -> dict[str, str]:
-    """Each with what takes its place. The run may be a colleague's, whose name is in its folders."""
+    """Each with what takes its place. The run may be a colleague's, so both its user and this one count."""
     folders = [str(private.get(key, "")) for key in ("folder", "data_dir")]
-    users = {name for folder in folders for name in re.findall(r"/(?:home\w*|[Uu]sers?)/([^/]+)", folder)}
+    users = {str(private.get("user") or "")}
     with suppress(OSError, KeyError, RuntimeError):
         users.add(getpass.getuser())
         folders.append(str(Path.home()))

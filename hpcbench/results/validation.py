@@ -1,5 +1,6 @@
 """Checks that a file from elsewhere has the shapes and the kinds of values that its readers rely on."""
 
+from hpcbench.errors import UserError
 from hpcbench.records.outcomes import Outcome
 from hpcbench.records.readings import CURVES
 from hpcbench.results.detail import NUMERIC_FACTS, TEXT_FACTS
@@ -31,6 +32,17 @@ def validate(results: Results) -> None:
     if "hosts" in results.groups:
         needed = {"node", "n", "fail", "unfinished", "perf"}
         _require(needed <= set(results.groups["hosts"].variables), "/hosts has no figures")
+
+
+def require_detail(results: Results) -> None:
+    """The table alone, as a report's download or xarray leaves it, would pass for lack of anything to see."""
+    not_ok = sum(
+        count for row in results.rows for outcome, count in row.outcomes.items() if outcome != Outcome.OK
+    )
+    if not {"devices", "hosts"} <= set(results.groups) or not_ok != sum(p.count for p in results.problems):
+        raise UserError(
+            f'the results of "{results.info.name}" lack their detail. Use the run, or an export of it.'
+        )
 
 
 def _dimensions(path: str, name: str) -> tuple[str, ...]:

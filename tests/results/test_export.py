@@ -1,3 +1,4 @@
+import base64
 import getpass
 import re
 from pathlib import Path
@@ -8,10 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hpcbench.records.run_folder import Base
+from hpcbench.results import netcdf
 from hpcbench.results.scrubbing import Scrubber
 from hpcbench.results.site_folder import slug
 from tests.in_process import call
-from tests.simulation import PAIRS, Bench, Fault, Fleet
+from tests.simulation import PAIRS, PER_GPU, Bench, Fault, Fleet
 
 OWN = Bench(
     "jdoe-solver",
@@ -24,6 +26,7 @@ OWN = Bench(
     },
 )
 PRIVATE = {
+    "user": "jdoe",
     "folder": "/home/jdoe/work",
     "data_dir": "/scratch/data",
     "suite": "/home/jdoe/mine.yaml",
@@ -102,7 +105,7 @@ def test_a_cluster_named_after_its_host_is_hidden_too(base):
 
 
 def test_a_user_named_like_a_benchmark_does_not_rename_it(base):
-    Fleet(benches=(Bench("llama"),), manifest={"folder": "/home/llama"}).write(base)
+    Fleet(benches=(Bench("llama"),), manifest={"user": "llama"}).write(base)
     assert list(call("report", call("export", "--to", "site").stdout.strip(), "--json").rows) == ["llama"]
 
 
@@ -133,3 +136,41 @@ def test_slugs_are_safe_and_distinct(one, other):
 )
 def test_scrubbing(text, scrubbed):
     assert Scrubber({"ann": "user"}, hide_host_lists=True).text(text) == scrubbed
+
+
+def shared(base, **fleet):
+    Fleet(**fleet).write(base)
+    return netcdf.read(Path(call("export", "--to", "site").stdout.strip()))
+
+
+@pytest.mark.parametrize("folder", ["/global/homes/s/sam", "/global/homes/a/sam", "/home/mila/s/sam"])
+def test_the_user_is_the_one_recorded_whatever_the_folder(base, folder):
+    own = Bench("solver", unit="cells/s", workload="command")
+    manifest = {"user": "sam", "folder": folder}
+    results = shared(base, name="a100-accept-sam", cluster="mila", benches=(own,), manifest=manifest)
+    assert (results.info.name, results.info.cluster) == ("a100-accept-user", "mila")
+    assert results.rows[0].unit == "cells/s"
+
+
+def test_built_in_units_and_category_tags_are_never_scrubbed(base):
+    manifest = {"user": "images", "policy": {"account": "vision"}}
+    (row,) = shared(base, benches=PER_GPU[7:8], manifest=manifest).rows
+    assert (row.unit, row.tags) == ("images/s", ("vision",))
+
+
+def test_the_table_alone_does_not_replace_an_export(base):
+    Fleet().write(base)
+    good = Path(call("export", "--to", "site").stdout.strip())
+    content = good.read_bytes()
+    call("report", "--html", "page.html")
+    download = re.search(r'x-netcdf;base64,([^"]+)', Path("page.html").read_text())[1]
+    Path("table.nc").write_bytes(base64.b64decode(download))
+    assert "lack their detail" in call("export", "table.nc", "--to", "site", code=2).stderr
+    assert good.read_bytes() == content
+
+
+def test_an_export_keeps_the_ranks_that_a_storage_job_emulated(base):
+    options = {"ranks": None, "model": {"parallelism": {"tensor": 8}}}
+    assert (
+        shared(base, benches=(Bench("io", workload="storage", row={"options": options}),)).rows[0].load == 8
+    )
