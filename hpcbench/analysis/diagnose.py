@@ -11,9 +11,9 @@ from hpcbench.analysis.reference import against_rules, against_run
 from hpcbench.analysis.rules import Rules
 from hpcbench.analysis.suspects import accuse, cleared_by_partners, narrowed
 from hpcbench.cluster.hostlist import compress
-from hpcbench.errors import UserError
 from hpcbench.records.outcomes import FLAGS, Outcome
 from hpcbench.results.model import Results
+from hpcbench.results.validation import require_detail
 
 _WORTH_A_NOTE = ("tiny", "cpu", "poor_scaling", "throttled", "cached", "cpu_bound", "shared_node", "split")
 
@@ -21,12 +21,12 @@ _WORTH_A_NOTE = ("tiny", "cpu", "poor_scaling", "throttled", "cached", "cpu_boun
 def diagnose(
     results: Results, reference: Results | Rules | None = None, *, allow_missing: bool = False
 ) -> Verdict:
-    _require_detail(results)
-    verdict = Verdict([*_unfinished_or_failed(results), *_starved(results)])
+    require_detail(results)
+    verdict = Verdict([*_unfinished_or_failed(results), *_starved(results), *_cached(results)])
     if not any(row.n for row in results.rows):
         verdict.failures.append(Failure(kind="nothing_measured", message="no benchmark could run"))
     if allow_missing and results.left_out:
-        verdict.notes.append(f"Not tested, and allowed to be missing: {compress(results.left_out)}.")
+        verdict.notes.append(f"Not tested in full, and allowed to be missing: {compress(results.left_out)}.")
     elif results.left_out:
         verdict.failures += [
             Failure(kind="left_out", node=n, message=why) for n, why in results.left_out.items()
@@ -39,17 +39,6 @@ def diagnose(
     _settle_suspects(results, verdict)
     verdict.notes += _notes(results, verdict)
     return verdict
-
-
-def _require_detail(results: Results) -> None:
-    """The table alone, as a report's download or xarray leaves it, would pass for lack of anything to see."""
-    not_ok = sum(
-        count for row in results.rows for outcome, count in row.outcomes.items() if outcome != Outcome.OK
-    )
-    if not {"devices", "hosts"} <= set(results.groups) or not_ok != sum(p.count for p in results.problems):
-        raise UserError(
-            f'the results of "{results.info.name}" lack their detail. Use the run, or an export of it.'
-        )
 
 
 def _unfinished_or_failed(results: Results) -> Iterator[Failure]:
@@ -78,18 +67,27 @@ def _starved(results: Results) -> Iterator[Failure]:
                 yield Failure(kind="under_au_floor", benchmark=row.name, node=node, message=message)
 
 
+def _cached(results: Results) -> Iterator[Failure]:
+    """Memory meets any AU floor. A tiny dataset is expected to fit there."""
+    message = (
+        "some of its data came from memory, so its AU does not show that the storage meets the floor. "
+        "Use a dataset several times the nodes' memory, or set reader.cache to evict or direct, "
+        "and keep the data and checkpoints on the file system to be tested, with checkpoint.fsync on"
+    )
+    for row in results.rows:
+        if row.metrics.get("au_floor_pct") and "cached" in row.flags and "tiny" not in row.flags:
+            yield Failure(kind="cached", benchmark=row.name, message=message)
+
+
 def _against_peers(results: Results, verdict: Verdict) -> None:
     for position, row in enumerate(results.rows):
-        for figures in (figures_of(results, position), rank_figures_of(results, position)):
+        for figures in filter(None, (figures_of(results, position), rank_figures_of(results, position))):
+            peers = figures.peers()
             # In a lone pair, a slow rank cannot be told from its partner.
-            if (
-                figures
-                and len(figures.values) >= MIN_PEERS
-                and (not row.pairs or len(set(figures.nodes)) > 2)
-            ):
+            if peers.count >= MIN_PEERS and (not row.pairs or peers.node_count > 2):
                 verdict.judged.add(row.name)
-                guilty = figures.values < figures.norm.limit
-                verdict.suspects += accuse(figures, guilty, figures.norm.median, "peers", figures)
+                guilty = figures.values < peers.norm.limit
+                verdict.suspects += accuse(figures, guilty, peers.norm.median, "peers", peers)
 
 
 def _settle_suspects(results: Results, verdict: Verdict) -> None:

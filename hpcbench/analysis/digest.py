@@ -6,10 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from hpcbench.results.model import Results, RowResult, RunInfo, caveats
-
-# A benchmark's name, fingerprint and device: what must agree for two figures to show a change.
-Kind = tuple[str, str, str]
+from hpcbench.results.model import Kind, Results, RowResult, RunInfo, caveats
+from hpcbench.results.pooling import pool_rows
 
 
 @dataclass
@@ -43,7 +41,12 @@ class Digest:
 
     @cached_property
     def measured(self) -> dict[Kind, RowResult]:
-        return {(row.family, row.fingerprint, row.model): row for row in self.rows if row.measured}
+        """What counts in rankings and history. A cached row measured memory, not the cluster's storage."""
+        kinds: dict[Kind, list[RowResult]] = {}
+        for row in self.rows:
+            if row.measured and "cached" not in row.flags:
+                kinds.setdefault(row.kind, []).append(row)
+        return {kind: pool_rows(rows) for kind, rows in kinds.items()}
 
 
 def hardware_of(results: Results) -> Hardware:

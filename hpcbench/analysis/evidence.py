@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hpcbench.analysis.figures import MIN_PEERS, WHOLE_NODE, Figures, Norm
+from hpcbench.analysis.figures import MIN_PEERS, WHOLE_NODE, Figures, Norm, Peers
 
 
 @dataclass(frozen=True)
@@ -50,13 +50,14 @@ class Witness:
     """Compares places of `figures` with the whole of `peers`, which may be those of another run."""
 
     figures: Figures
-    peers: Figures
+    peers: Peers
 
     @cached_property
     def _usual(self) -> dict[Reading, Norm | str]:
         usual: dict[Reading, Norm | str] = {}
         for reading in READINGS:
-            values = _values(self.peers, reading, self.peers.nodes, self.peers.devices)
+            parts = self.peers.parts
+            values = np.concatenate([_values(part, reading, part.nodes, part.devices) for part in parts])
             if reading.worse and len(known := values[np.isfinite(values.astype(float))]):
                 usual[reading] = Norm.of(known)
             elif not reading.worse and (texts := Counter(filter(None, values.tolist()))):
@@ -64,7 +65,7 @@ class Witness:
         return usual
 
     def about(self, which: int, whole_node: bool = False) -> list[str]:
-        if self.peers is self.figures and len(self.peers.values) < MIN_PEERS:
+        if self.peers.parts[0] is self.figures and self.peers.count < MIN_PEERS:
             return ["It has too few peers to compare its readings with."]
         nodes = self.figures.nodes[[which]]
         devices = np.array([WHOLE_NODE]) if whole_node else self.figures.devices[[which]]

@@ -40,6 +40,7 @@ class Norm:
 class Figures:
     results: Results
     position: int
+    group: str
     variable: str
     # Positions along the dimensions `node` and `device`.
     nodes: np.ndarray
@@ -58,11 +59,36 @@ class Figures:
     def norm(self) -> Norm:
         return Norm.of(self.values)
 
+    def peers(self) -> "Peers":
+        """These figures, and those of the run's other rows of the same kind."""
+        others = (at for at in self.results.by_kind.get(self.row.kind, ()) if at != self.position)
+        found = (figures_in(self.results, at, self.group, self.variable) for at in others)
+        return Peers.of([self, *filter(None, found)])
+
     def place(self, which: int) -> tuple[str, int | None]:
         hosts, numbers = self.results.array("hosts", "node"), self.results.array("devices", "device")
         assert hosts is not None
         device = None if self.of_nodes or numbers is None else int(numbers[self.devices[which]])
         return str(hosts[self.nodes[which]]), device
+
+
+@dataclass(frozen=True)
+class Peers:
+    # Each row's figures.
+    parts: list[Figures]
+    count: int
+    norm: Norm
+
+    @classmethod
+    def of(cls, parts: list[Figures]) -> "Peers":
+        if len(parts) == 1:
+            return cls(parts, len(parts[0].values), parts[0].norm)
+        values = np.concatenate([part.values for part in parts])
+        return cls(parts, len(values), Norm.of(values))
+
+    @property
+    def node_count(self) -> int:
+        return len({node for part in self.parts for node in part.nodes.tolist()})
 
 
 def figures_in(results: Results, position: int, group: str, variable: str) -> Figures | None:
@@ -75,7 +101,8 @@ def figures_in(results: Results, position: int, group: str, variable: str) -> Fi
     if not len(places[0]):
         return None
     devices = places[1] if group == "devices" else np.full(len(places[0]), WHOLE_NODE)
-    return Figures(results, position, variable, places[0], devices, array[position][places].astype(float))
+    values = array[position][places].astype(float)
+    return Figures(results, position, group, variable, places[0], devices, values)
 
 
 def figures_of(results: Results, position: int) -> Figures | None:

@@ -7,7 +7,7 @@ from hpcbench.cluster.hostlist import compress
 
 @dataclass(frozen=True, kw_only=True)
 class Failure:
-    # An outcome, or one of: left_out, nothing_measured, under_au_floor, under_reference and not_measured.
+    # An outcome, or: left_out, nothing_measured, under_au_floor, cached, under_reference or not_measured.
     kind: str
     benchmark: str | None = None
     node: str | None = None

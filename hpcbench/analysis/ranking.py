@@ -5,17 +5,9 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from hpcbench.analysis.digest import Digest
-from hpcbench.results.model import RowResult
+from hpcbench.results.model import CATEGORIES, RowResult
+from hpcbench.results.pooling import pool_rows
 
-# A title, then the tags that belong to it. The first match wins.
-CATEGORIES = {
-    "Storage": {"storage"},
-    "Network": {"network"},
-    "Compute": {"flops"},
-    "Memory": {"memory"},
-    "Vision": {"vision"},
-    "Language": {"nlp", "llm"},
-}
 OTHER = "Other"
 ORDER = ("Compute", "Memory", "Vision", "Language", "Network", "Storage", OTHER)
 
@@ -54,9 +46,12 @@ def contenders(runs: list[Digest]) -> list[Contender]:
     for run in real:
         # Storage and CPU figures join the GPUs that they feed.
         fed = next(iter(run.hardware.gpus), main_model.get(run.info.cluster, ""))
+        alike = defaultdict(list)
         for row in run.measured.values():
             key = run.info.cluster, row.model if row.on_gpu and row.model else fed
-            found.setdefault(key, Contender(*key)).figures[row.family, row.fingerprint] = row, run
+            alike[key, (row.family, row.fingerprint)].append(row)
+        for (key, work), rows in alike.items():
+            found.setdefault(key, Contender(*key)).figures[work] = pool_rows(rows), run
     return [found[key] for key in sorted(found)]
 
 

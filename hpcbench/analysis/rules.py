@@ -75,6 +75,10 @@ def read_rules(path: Path) -> Rules:
     return validate(Rules, read_mapping(path), place)
 
 
-def names(pattern: str, row: RowResult) -> bool:
+def plain_names(row: RowResult) -> tuple[str, str]:
     """A name without "@" stands for the row of every node class."""
-    return any(fnmatchcase(name, pattern) for name in (row.name, row.name.partition("@")[0]))
+    return row.name, row.name.partition("@")[0]
+
+
+def names(pattern: str, row: RowResult) -> bool:
+    return any(fnmatchcase(name, pattern) for name in plain_names(row))

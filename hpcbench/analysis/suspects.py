@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from hpcbench.analysis.evidence import Witness
-from hpcbench.analysis.figures import Figures
+from hpcbench.analysis.figures import Figures, Peers
 from hpcbench.analysis.findings import Suspect
 from hpcbench.results.model import ROW_UNIT, UNITS, Results
 
 
 def accuse(
-    figures: Figures, guilty: np.ndarray, expected: float, against: str, peers: Figures
+    figures: Figures, guilty: np.ndarray, expected: float, against: str, peers: Peers
 ) -> list[Suspect]:
     """`guilty` is a mask over the figures. Ranks that are all slow stand for their node."""
     witness = Witness(figures, peers)

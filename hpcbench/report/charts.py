@@ -31,24 +31,26 @@ class Panel:
 
 
 def _slow(figures: Figures) -> np.ndarray:
-    return (figures.values < figures.norm.limit) & (len(figures.values) >= MIN_PEERS)
+    peers = figures.peers()
+    return (figures.values < peers.norm.limit) & (peers.count >= MIN_PEERS)
 
 
 def strip(figures: Figures | None) -> Markup | None:
     """The spread in a table's cell, on one scale for all rows."""
     if not figures or len(figures.values) < 2:
         return None
-    gaps = np.sort(figures.values) / figures.norm.median - 1
+    gaps = np.sort(figures.values) / figures.peers().norm.median - 1
     slow = int(_slow(figures).sum())
 
     def across(gap: float) -> str:
         return f"{100 * (min(max(gap, _STRIP[0]), _STRIP[1]) - _STRIP[0]) / (_STRIP[1] - _STRIP[0]):.1f}%"
 
+    start = gaps[min(slow, len(gaps) - 1)]
     alarms = dict.fromkeys(map(across, gaps[: min(slow, 12)]))
     return Markup(
         f'<svg class="strip" height="16" role="img"><title>From {gaps[0]:+.1%} to {gaps[-1]:+.1%} of the median'
         f'</title><line class="grid" x2="100%" y1="8" y2="8"/>'
-        f'<line class="range" x1="{across(gaps[slow])}" x2="{across(gaps[-1])}" y1="8" y2="8"/>'
+        f'<line class="range" x1="{across(start)}" x2="{across(gaps[-1])}" y1="8" y2="8"/>'
         f'<line class="median" x1="{across(0)}" x2="{across(0)}" y1="2" y2="14"/>'
         + "".join(f'<svg x="{x}" y="8"><path class="alarm" d="M-5-4H5L0 5z"/></svg>' for x in alarms)
         + "</svg>"
@@ -58,19 +60,21 @@ def strip(figures: Figures | None) -> Markup | None:
 def spread(figures: Figures | None, noun: str) -> Panel | None:
     if not figures or len(figures.values) < 2:
         return None
-    values, norm = figures.values, figures.norm
-    x = linear(figures.row.unit, min(values.min(), max(norm.limit, 0)) * 0.99, values.max() * 1.01)
+    values, peers = figures.values, figures.peers()
+    norm = peers.norm
+    low, high = min(values.min(), max(norm.limit, 0)), max(values.max(), norm.median)
+    x = linear(figures.row.unit, low * 0.99, high * 1.01)
     title = f"Spread over {plural(len(values), noun)}"
     chart = _dot_plot(figures, title, x) if len(values) <= _MOST_DOTS else _histogram(figures, title, x, noun)
     chart.upright(norm.median, "median", "median", "start")
-    if len(values) >= MIN_PEERS and norm.limit > 0:
+    if peers.count >= MIN_PEERS and norm.limit > 0:
         chart.upright(norm.limit, "suspect below", "limit", "end")
     return Panel(title, chart.markup(), [("alarm", "under the limit")] * bool(_slow(figures).any()))
 
 
 def _tip(figures: Figures, which: int) -> str:
     value = float(figures.values[which])
-    gap = value / figures.norm.median - 1
+    gap = value / figures.peers().norm.median - 1
     return f"{place_name(*figures.place(which))}: {figure(value)} {figures.row.unit} ({gap:+.1%})"
 
 

@@ -144,7 +144,7 @@ class RunView:
         self.retest = retest_command(results, verdict)
         self.causes = failures_by_cause(results.problems)
         self.limits_missed = list(
-            failure_lines([f for f in verdict.failures if f.kind in ("under_au_floor", "left_out")])
+            failure_lines([f for f in verdict.failures if f.kind in ("under_au_floor", "cached", "left_out")])
         )
         self.tiles = tiles(results, verdict)
         self.tile_counts = Counter(tile.state for tile in self.tiles)

@@ -13,7 +13,7 @@ STATES = {
     "suspect": ("\N{BLACK DOWN-POINTING TRIANGLE}", "suspect"),
     "failed": ("\N{MULTIPLICATION SIGN}", "failed"),
     "waiting": ("\N{HORIZONTAL ELLIPSIS}", "unfinished"),
-    "absent": ("\N{EN DASH}", "not tested"),
+    "absent": ("\N{EN DASH}", "not tested in full"),
     "ok": ("", "no fault found"),
 }
 
@@ -44,7 +44,7 @@ def tiles(results: Results, verdict: Verdict) -> list[Tile]:
             state, detail = "failed", plural(failed[at], "failure") if failed[at] else "under the AU floor"
         elif waiting[at]:
             state, detail = "waiting", f"{waiting[at]:,} unfinished"
-        elif not planned[at]:
+        elif host in left_out or not planned[at]:
             state, detail = "absent", left_out.get(host, "nothing ran")
         else:
             state, detail = "ok", "no fault found"

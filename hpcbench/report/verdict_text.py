@@ -34,11 +34,14 @@ def headline(verdict: Verdict) -> str:
         counts[failure.kind] = counts.get(failure.kind, 0) + failure.count
     waiting = counts.pop("pending", 0) + counts.pop("running", 0)
     under = counts.pop("under_reference", 0) + counts.pop("under_au_floor", 0)
+    counts.pop("not_measured", 0)
+    unjudged = {(it.benchmark, it.message) for it in verdict.failures if it.kind == "not_measured"}
     phrases = [
         (len(verdict.suspect_nodes), "suspect node", ""),
         (counts.pop("left_out", 0), "node", " left out"),
         (under, "limit", " missed"),
-        (counts.pop("not_measured", 0), "rule", " with nothing to judge"),
+        (counts.pop("cached", 0), "storage benchmark", " served from memory"),
+        (len(unjudged), "rule", " with nothing to judge"),
         (waiting, "process", " unfinished"),
     ]
     nothing = ["nothing was measured"] * counts.pop("nothing_measured", 0)
@@ -108,7 +111,7 @@ def failure_lines(failures: list[Failure]) -> Iterator[str]:
         if len(group) == 1 and hosts and group[0].devices:
             hosts += f" {device_words(group[0].devices)}"
         subject = " on ".join(filter(None, (benchmark, one_line(hosts, 120))))
-        what = "" if kind.startswith(("under_", "not")) else outcome_words(kind)
+        what = "" if kind.startswith(("under_", "not", "cached")) else outcome_words(kind)
         yield one_line(": ".join(filter(None, (subject, what, message))), 700)
 
 

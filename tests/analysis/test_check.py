@@ -153,3 +153,16 @@ def test_junit_has_a_case_for_each_benchmark_and_node(base):
         "gpu03": [],
     }
     assert (root.get("tests"), root.get("failures"), root.get("skipped")) == ("7", "4", "1")
+
+
+@pytest.mark.parametrize(
+    ("bench", "flags", "kinds"),
+    [(STORAGE, ("cached",), ["cached"]), (STORAGE, ("cached", "tiny"), []), (ONE[0], ("cached",), [])],
+)
+def test_memory_does_not_meet_an_au_floor(base, bench, flags, kinds):
+    verdict = check(base, len(kinds), benches=(bench,), flags=flags)
+    assert [failure["kind"] for failure in verdict["failures"]] == kinds
+    assert any(note.startswith("cached") for note in verdict["notes"])
+    call("report", "--html", "page.html")
+    for text in (call("check", code=len(kinds)).stdout, Path("page.html").read_text()):
+        assert ("served from memory" in text and "reader.cache" in text) == bool(kinds)

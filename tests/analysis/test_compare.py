@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -115,3 +116,17 @@ def test_only_real_runs_are_ranked_and_only_on_what_they_share(base):
         "Storage": pytest.approx({"a": 0.25, "c": 1}),
     }
     assert rank(field, "Network") is None
+
+
+def test_cached_rows_are_in_no_ranking_and_no_history(base):
+    cached = replace(STORAGE, rate=3 * STORAGE.rate, result={"flags": ["cached"]})
+    runs = digests(
+        base,
+        *(
+            Fleet(name, benches=(it,), noise=0)
+            for name, it in zip("abc", (STORAGE, cached, STORAGE), strict=True)
+        ),
+    )
+    assert [row.perf for row, _ in contenders(runs[:2])[0].figures.values()] == pytest.approx([STORAGE.rate])
+    _, middle, last = history(runs)
+    assert (middle.ratio, last.previous.run.info.name, last.regressions) == (None, "a", {})

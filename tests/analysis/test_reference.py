@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from tests.in_process import call
-from tests.simulation import H100, Bench, Fault, Fleet
+from tests.simulation import H100, Bench, Fault, Fleet, in_class
 
 BENCHES = (Bench("one"), Bench("wide", plan="multinode", nodes=2))
 
@@ -92,3 +92,31 @@ def test_rules(base, rules, failures, suspects):
 def test_bad_rules_are_refused(base, rules, complaint):
     Fleet(benches=BENCHES).write(base)
     assert complaint in judged(2, rules).stderr
+
+
+@pytest.mark.parametrize("plan", ["per_gpu", "per_node"])
+def test_a_gpu_that_lacks_a_rules_reading_does_not_pass(base, plan):
+    Fleet(benches=(Bench("one", plan=plan),), faults=(Fault("gpu02", 1, facts={"pcie_width": None}),)).write(
+        base
+    )
+    (failure,) = judged(1, "benchmarks: {one: {metric: pcie_width, floor: 16}}").json["failures"]
+    assert (failure["kind"], failure["node"], failure["devices"]) == ("not_measured", "gpu02", [1])
+    judged(0, "benchmarks: {one: {metric: pcie_generation, floor: 4}}")
+
+
+@pytest.mark.parametrize(
+    ("rule", "failed"),
+    [
+        ("fp8: 1000", ["fp8@a100"]),
+        ("fp8@a100: {floor: 1000, model: a100}", ["fp8@a100"]),
+        ("fp8: {floor: 1000, model: h100}", []),
+        ("'fp*': 1000", []),
+        ("some: 90", ["some@a100"]),
+    ],
+)
+def test_a_rule_that_names_a_skipped_benchmark_is_not_met(base, rule, failed):
+    benches = (Bench("one"), Bench("some"), Bench("fp8", row={"skipped": "needs a newer GPU"}))
+    skip = Fault("gpu02", bench="some@a100", outcome="skipped")
+    Fleet(benches=tuple(in_class(bench, "a100", 4) for bench in benches), faults=(skip,)).write(base)
+    failures = judged(len(failed), f"benchmarks: {{one: 90, {rule}}}").json["failures"]
+    assert [(it["kind"], it["benchmark"]) for it in failures] == [("not_measured", name) for name in failed]
