@@ -15,7 +15,7 @@ from hpcbench.errors import UserError
 from hpcbench.results import netcdf
 from hpcbench.results.gathering import gather
 from tests.in_process import call, contents
-from tests.simulation import EVERY_KIND, PER_GPU, Bench, Fault, Fleet
+from tests.simulation import EVERY_KIND, PER_GPU, Bench, Fault, Fleet, in_class
 
 STORED = Path(__file__).with_name("format-1")
 
@@ -194,9 +194,14 @@ def test_load_joins_runs_whatever_their_benchmarks(base):
         package.load([base.path, other.path], "devices")
 
 
-def test_the_examples_in_the_docs_answer_their_questions(base):
-    for name, cluster, speed in (("monday", "atlas", 1), ("tuesday", "atlas", 1), ("first", "borealis", 2)):
-        Fleet(name, cluster, benches=PER_GPU, speed=speed, faults=(Fault("gpu02", 1, speed=0.9),)).write(base)
+@pytest.mark.parametrize("atlas_runs", [["monday"], ["monday", "tuesday"]])
+@pytest.mark.parametrize("mixed", ["atlas", "borealis"])
+def test_the_examples_in_the_docs_answer_their_questions(base, atlas_runs, mixed):
+    plain = (PER_GPU[3], PER_GPU[7])
+    in_classes = [in_class(it, host, 4, host) for it in plain for host in ("gpu01", "gpu02")]
+    for name, cluster, speed in (*((name, "atlas", 1) for name in atlas_runs), ("first", "borealis", 2)):
+        benches = in_classes if cluster == mixed else plain
+        Fleet(name, cluster, benches=benches, speed=speed, faults=(Fault("gpu02", 1, speed=0.9),)).write(base)
         call("export", name, "--to", "shared-site")
     page = (Path(__file__).parents[2] / "docs" / "results.md").read_text()
     answers = {}
