@@ -1,10 +1,13 @@
 """A file while it is being generated."""
 
+import ctypes
 import io
 import os
 from typing import Any, NamedTuple
 
 from zlib_ng.zlib_ng import crc32, crc32_combine
+
+_LIBC = ctypes.CDLL(None)
 
 
 class Run(NamedTuple):
@@ -19,6 +22,12 @@ def draft_of(path: str) -> str:
     """Where a file is written until it is whole."""
     folder, name = os.path.split(path)
     return os.path.join(folder, f".hpcbench-draft.{name}")
+
+
+def preallocate(descriptor: int, size: int) -> None:
+    """Saves the kernel from finding room at each write. Where it fails, the writes do that, or say why not."""
+    # Not os.posix_fallocate, which writes to every block where the file system lacks the call.
+    _LIBC.fallocate(descriptor, 0, ctypes.c_int64(0), ctypes.c_int64(size))
 
 
 class Draft(io.FileIO):

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 import h5py
 import numpy as np
 
+from hpcbench.workloads.storage.draft import preallocate
 from hpcbench.workloads.storage.formats.checks import agreeing
 from hpcbench.workloads.storage.noise import BLOCK, Noise
 from hpcbench.workloads.storage.recipe import Recipe
@@ -57,6 +58,7 @@ def write(raw: BinaryIO, recipe: Recipe, side: int, noise: Noise) -> None:
     raw.write(f"hpcbench {noise.label}\n".encode())
     # Outside h5py, which lets one thread work at a time.
     if offset is not None:
+        preallocate(raw.fileno(), offset + recipe.samples * side * side)
         raw.seek(offset)
         raw.writelines(noise.take(recipe.samples * side * side))
 
