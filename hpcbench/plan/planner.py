@@ -45,8 +45,7 @@ def make_plan(benchmarks: Sequence[Benchmark], system: System, request: Request)
     )
     placements = [(fit, _placements(fit, request)) for fit in fits if not fit.row.skipped]
     if not placements:
-        reasons = {fit.row.skipped: fit.row.name for fit in reversed(fits)}
-        raise UserError("nothing is left to run here.", *(f"{name}: {why}." for why, name in reasons.items()))
+        raise UserError("nothing is left to run here.", *_why_skipped(fits))
     if (count := request.repeat * sum(len(hosts) for _, hosts in placements)) > MAX_TASKS:
         raise UserError(
             f"the plan has {count:,} tasks, past the limit of {MAX_TASKS:,}. Split it with --select."
@@ -75,6 +74,12 @@ def ring_of_pairs(hosts: Sequence[str]) -> list[tuple[str, ...]]:
         return [tuple(hosts)]
     starts = [*range(0, len(hosts) - 1, 2), *range(1, len(hosts) - 1, 2)]
     return [*((hosts[start], hosts[start + 1]) for start in starts), (hosts[0], hosts[-1])]
+
+
+def _why_skipped(fits: list[Fit]) -> Iterator[str]:
+    for reason in dict.fromkeys(fit.row.skipped for fit in fits):
+        first, *more = (fit.row.name for fit in fits if fit.row.skipped == reason)
+        yield f"{first}{f' and {len(more)} more' if more else ''}: {reason}."
 
 
 def _with_known_twins(fits: list[Fit]) -> list[Fit]:
