@@ -38,7 +38,10 @@ class Axis:
 
 def linear(title: str, low: float, high: float, *, whole: bool = False, suffix: str = "") -> Axis:
     """Widened to round numbers."""
-    if not high - low > 1e-9 * max(abs(high), 1e-200):
+    if max(abs(low), abs(high)) < 1e-200:
+        # Dividing by so small a span would overflow.
+        low = high = 0.0
+    if not high - low > 1e-9 * abs(high):
         low, high = low - (abs(low) * 0.05 or 0), high + (abs(high) * 0.05 or 1)
     rough = max((high - low) / 5.5, 1 if whole else 0)
     power = 10.0 ** math.floor(math.log10(rough))

@@ -4,7 +4,7 @@ from pathlib import Path
 import netCDF4
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from hpcbench.report.svg import linear
@@ -110,6 +110,7 @@ def test_each_kind_of_benchmark_has_its_charts(base, benchmark, titles):
 
 
 @given(st.floats(0, 1e12), st.floats(0, 1e12), st.booleans())
+@example(0.0, 2.2e-313, False)
 def test_an_axis_holds_its_values_in_a_few_ticks(one, other, whole):
     low, high = sorted((one, other))
     axis = linear("", low, high, whole=whole)
