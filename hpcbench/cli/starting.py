@@ -11,7 +11,7 @@ from hpcbench import console
 from hpcbench.cli.common import ExitCode, echo_json
 from hpcbench.cluster.policy import Policy
 from hpcbench.errors import UserError
-from hpcbench.inputs.units import format_bytes, format_count
+from hpcbench.inputs.units import format_bytes, plural
 from hpcbench.launch import tracking
 from hpcbench.launch.direct import DirectRun, require_hosts
 from hpcbench.launch.machines import Machines
@@ -129,7 +129,7 @@ def _report_queueing(queue: Queue, mine: str, wait: bool) -> None:
     if queue.job_ids:
         arrays = list(dict.fromkeys(job.partition("_")[0] for job in queue.job_ids))
         listed = ", ".join(arrays) if len(arrays) <= 12 else f"{arrays[0]} to {arrays[-1]}"
-        console.progress(f"Queued {format_count(len(queue.job_ids), 'job')} ({listed}) for {queue.run.path}")
+        console.progress(f"Queued {plural(len(queue.job_ids), 'job')} ({listed}) for {queue.run.path}")
     if queue.backlog:
         held = sum(len(submission.jobs) for submission in queue.backlog)
         then = (
@@ -138,7 +138,7 @@ def _report_queueing(queue: Queue, mine: str, wait: bool) -> None:
             else f"`hpcbench retry {mine}` queues them, and --wait keeps at it."
         )
         console.progress(
-            f"{'note' if wait else 'error'}: the queue has no room for {format_count(held, 'job')}: {queue.full}\n{then}"
+            f"{'note' if wait else 'error'}: no room for {plural(held, 'job')}: {queue.full}\n{then}"
         )
     elif queue.refusals:
         console.progress(f"Once that is mended, `hpcbench retry {mine}` queues the rest.")

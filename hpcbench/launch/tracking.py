@@ -9,7 +9,7 @@ import psutil
 from hpcbench import console
 from hpcbench.cluster.slurm_commands import SlurmError, call
 from hpcbench.errors import UserError
-from hpcbench.inputs.units import format_count
+from hpcbench.inputs.units import plural
 from hpcbench.launch import job_states, owner
 from hpcbench.records.ledger import JobState, Ledger, note_state, read_ledger
 from hpcbench.records.outcomes import Outcome
@@ -44,7 +44,7 @@ def refresh(run: RunFolder, warn: Callable[[str], None] = console.warn) -> Ledge
                 uid=ledger.uid,
             )
     except SlurmError as error:
-        warn(f"the state of {format_count(len(queued), 'job')} is not known. {error}")
+        warn(f"the state of {plural(len(queued), 'job')} is not known. {error}")
     try:
         for job, state in news.items():
             if ledger.states.get(job) != state:

@@ -9,9 +9,10 @@ from markupsafe import Markup
 
 from hpcbench.analysis.figures import MIN_PEERS, Figures
 from hpcbench.analysis.history import Entry
+from hpcbench.inputs.units import plural
 from hpcbench.report.svg import HEIGHT, Axis, Chart, linear, logarithmic
 from hpcbench.report.verdict_text import place_name
-from hpcbench.report.words import figure, plural
+from hpcbench.report.words import figure
 from hpcbench.results.model import Results, RowResult
 from hpcbench.results.scaling import ideal
 

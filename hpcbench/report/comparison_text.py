@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from hpcbench.analysis.compare import QUALIFYING, Comparison, Ratio, per_node
+from hpcbench.inputs.units import plural
 from hpcbench.report.tabular import without_nan
 from hpcbench.report.terminal import grid, section, title_of
-from hpcbench.report.words import fixed, one_line, plural
+from hpcbench.report.words import fixed, one_line
 from hpcbench.results.model import Results, caveats
 
 

@@ -13,6 +13,7 @@ from hpcbench import __version__
 from hpcbench.analysis.compare import QUALIFYING
 from hpcbench.analysis.digest import Hardware
 from hpcbench.files import packaged
+from hpcbench.inputs.units import plural
 from hpcbench.records.outcomes import FLAGS
 from hpcbench.report import words
 from hpcbench.report.run_view import RunView, reading
@@ -39,7 +40,7 @@ def edition() -> str:
 
 
 def hardware_words(hardware: Hardware) -> str:
-    nodes = words.plural(hardware.nodes, "node")
+    nodes = plural(hardware.nodes, "node")
     gpus = " and ".join(
         f"{count:,} \N{MULTIPLICATION SIGN} {model}" for model, count in hardware.gpus.items()
     )
@@ -58,7 +59,7 @@ def _environment() -> jinja2.Environment:
     )
     helpers = (
         words.figure,
-        words.plural,
+        plural,
         words.coverage,
         words.outcomes_of,
         words.outcome_words,

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import click
 
 from hpcbench.cluster.hostlist import compress
+from hpcbench.inputs.units import plural
 from hpcbench.records.outcomes import FLAGS
 from hpcbench.report.words import (
     coverage,
@@ -15,7 +16,6 @@ from hpcbench.report.words import (
     outcome_words,
     outcomes_of,
     place_of,
-    plural,
 )
 from hpcbench.results.model import Results, RowResult, caveats, is_complete
 from hpcbench.results.scaling import scaling_curves

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hpcbench.analysis.findings import Verdict
-from hpcbench.report.words import plural
+from hpcbench.inputs.units import plural
 from hpcbench.results.model import Results
 
 # A state, then its sign and its name. Signs tell the states apart without colour.

@@ -9,9 +9,10 @@ import click
 
 from hpcbench.analysis.findings import Failure, Suspect, Verdict
 from hpcbench.cluster.hostlist import compress
+from hpcbench.inputs.units import plural
 from hpcbench.report.tabular import without_nan
 from hpcbench.report.terminal import section, title_of
-from hpcbench.report.words import device_words, figure, one_line, outcome_words, plural
+from hpcbench.report.words import device_words, figure, one_line, outcome_words
 from hpcbench.results.model import Results, caveats
 
 _SHOWN = 40

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 from hpcbench.cluster.hostlist import compress
+from hpcbench.inputs.units import plural
 from hpcbench.records.outcomes import Outcome
 from hpcbench.results.model import Problem, RowResult
 from hpcbench.results.score import Totals
@@ -39,10 +40,6 @@ def figure(value: float, digits: int = 4) -> str:
     if not 1e-3 <= abs(value) < 1e12:
         return f"{value:.{digits - 1}g}"
     return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
 
 
 def per(row: RowResult) -> str:

@@ -2,7 +2,7 @@ import click
 
 from hpcbench import console
 from hpcbench.cli.common import base_option, run_argument
-from hpcbench.inputs.units import format_count
+from hpcbench.inputs.units import plural
 from hpcbench.launch import tracking
 from hpcbench.records.run_folder import Base
 
@@ -20,7 +20,5 @@ def command(run: str | None, base: Base) -> None:
     folder = base.find_run(run)
     count = tracking.cancel(folder)
     console.progress(
-        f"Cancelled {format_count(count, 'job')} of {folder.name}."
-        if count
-        else f"{folder.name} has no job left."
+        f"Cancelled {plural(count, 'job')} of {folder.name}." if count else f"{folder.name} has no job left."
     )

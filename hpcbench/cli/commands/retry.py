@@ -8,7 +8,7 @@ from hpcbench.cli import flags, starting
 from hpcbench.cli.common import ExitCode, base_option, echo_json, json_option, run_argument
 from hpcbench.cli.following import open_run
 from hpcbench.cluster.policy import Policy
-from hpcbench.inputs.units import format_count
+from hpcbench.inputs.units import plural
 from hpcbench.launch.machines import find_machines
 from hpcbench.launch.orders import system_of
 from hpcbench.launch.retrying import next_attempts
@@ -44,7 +44,7 @@ def command(
             echo_json({"run": folder.name, "path": str(folder.path), "job_ids": [], "all_queued": True})
         sys.exit(ExitCode.UNFINISHED if unfinished else ExitCode.OK)
     policy = site.load(otherwise=Policy.model_validate(manifest.policy))
-    console.progress(f"Retrying {len(attempts)} of {format_count(len(manifest.tasks), 'task')}.")
+    console.progress(f"Retrying {len(attempts)} of {plural(len(manifest.tasks), 'task')}.")
     if manifest.launcher == "slurm":
         sys.exit(starting.queue_and_follow(base, folder, policy, attempts, wait=wait, as_json=as_json))
     machines = find_machines(

@@ -5,8 +5,9 @@ import click
 
 from hpcbench import console
 from hpcbench.errors import UserError
+from hpcbench.inputs.units import plural
 from hpcbench.report.site import render_site
-from hpcbench.report.words import one_line, plural
+from hpcbench.report.words import one_line
 from hpcbench.results.site_folder import PRIVATE, SHARED
 
 

@@ -10,7 +10,7 @@ from hpcbench.cli import flags, starting
 from hpcbench.cli.common import base_option, echo_json, json_option
 from hpcbench.cluster import discovery, scontrol
 from hpcbench.cluster.slurm_commands import SlurmError
-from hpcbench.inputs.units import format_bytes, format_count
+from hpcbench.inputs.units import format_bytes, plural
 from hpcbench.launch.orders import default_run_name, new_manifest
 from hpcbench.launch.preview import describe_submissions
 from hpcbench.launch.queueing import site_of
@@ -79,7 +79,7 @@ def command(
     starting.announce(plan)
     jobs = sum(len(submission.jobs) for submission in plan.submissions)
     console.progress(
-        f"{format_count(len(plan.tasks), 'task')} in {format_count(jobs, 'job')}: "
+        f"{plural(len(plan.tasks), 'task')} in {plural(jobs, 'job')}: "
         f"at most {plan.gpu_hours:,.1f} GPU-hours, and {format_bytes(written)} of data to write."
     )
     if dry_run:
