@@ -14,6 +14,11 @@ def packaged(folder: str) -> Path:
     return package / folder if (package / folder).is_dir() else package.parent / folder
 
 
+def typed_path(path: str | os.PathLike[str]) -> Path:
+    """With ~ expanded. Path.expanduser would raise for a user who does not exist."""
+    return Path(os.path.expanduser(path))
+
+
 def write_atomically(path: Path, content: str | bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")

@@ -10,7 +10,8 @@ from typing import Any
 import click
 
 from hpcbench import console
-from hpcbench.records.run_folder import Base
+from hpcbench.files import typed_path
+from hpcbench.records.run_folder import Base, RunFolder
 
 
 class ExitCode(IntEnum):
@@ -29,7 +30,7 @@ def from_milabench(variable: str, ours: str) -> str | None:
 
 def _as_base(ctx: click.Context, param: click.Parameter, value: str | None) -> Base:
     path = value or from_milabench("MILABENCH_BASE", "HPCBENCH_BASE") or "hpcbench-data"
-    return Base(Path(os.path.expanduser(path)).resolve())
+    return Base(typed_path(path).resolve())
 
 
 base_option = click.option(
@@ -53,3 +54,13 @@ def echo_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     widths = [max(len(line[column]) for line in lines) for column in range(len(header))]
     for line in lines:
         click.echo("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def base_words(base: Base) -> list[str]:
+    usual = Path(os.path.expanduser(os.environ.get("HPCBENCH_BASE") or "hpcbench-data")).resolve()
+    return [] if base.path == usual else ["--base", str(base.path)]
+
+
+def words_for(base: Base, run: RunFolder) -> list[str]:
+    named = run.path.parent == base.path / "runs" and not run.name.startswith("-")
+    return [run.name, *base_words(base)] if named else [str(run.path)]

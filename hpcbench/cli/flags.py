@@ -15,6 +15,7 @@ from hpcbench.cluster import hostlist
 from hpcbench.cluster.policy import Policy, read_policy
 from hpcbench.cluster.system import System, read_system
 from hpcbench.errors import UserError
+from hpcbench.files import typed_path
 from hpcbench.inputs.units import parse_memory_mib
 from hpcbench.plan.request import Request
 from hpcbench.records.run_folder import Base
@@ -203,7 +204,7 @@ class PlanFlags:
 
 
 def data_folder(base: Base, given: Path | None) -> Path:
-    return Path(os.path.expanduser(given)).resolve() if given else base.data
+    return typed_path(given).resolve() if given else base.data
 
 
 data_dir_option = click.option(

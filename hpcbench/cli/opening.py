@@ -1,10 +1,9 @@
 """What the commands that read results share: finding them, and the exit code that they earn."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpcbench.cli.common import ExitCode
+from hpcbench.cli.common import ExitCode, words_for
 from hpcbench.cli.following import open_run
 from hpcbench.records.run_folder import Base, RunFolder
 from hpcbench.results import netcdf
@@ -33,16 +32,6 @@ def is_file(base: Base, name_or_path: str) -> bool:
         return False
     path = Path(name_or_path)
     return not path.is_dir() and (path.exists() or path.suffix.lower() in (".nc", ".yaml", ".yml"))
-
-
-def base_words(base: Base) -> list[str]:
-    usual = Path(os.path.expanduser(os.environ.get("HPCBENCH_BASE") or "hpcbench-data")).resolve()
-    return [] if base.path == usual else ["--base", str(base.path)]
-
-
-def words_for(base: Base, run: RunFolder) -> list[str]:
-    named = run.path.parent == base.path / "runs" and not run.name.startswith("-")
-    return [run.name, *base_words(base)] if named else [str(run.path)]
 
 
 def write_output(path: Path, content: bytes) -> None:

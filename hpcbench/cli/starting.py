@@ -1,14 +1,14 @@
 """What `run`, `submit` and `retry` share: asking first, starting, and waiting."""
 
+import shlex
 import signal
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from shlex import quote
 
 import click
 
 from hpcbench import console
-from hpcbench.cli.common import ExitCode, echo_json
+from hpcbench.cli.common import ExitCode, echo_json, words_for
 from hpcbench.cluster.policy import Policy
 from hpcbench.errors import UserError
 from hpcbench.inputs.units import format_bytes, plural
@@ -91,9 +91,7 @@ def queue_and_follow(
     if missing or policy.container.image:
         Path(run.manifest.data_dir).mkdir(parents=True, exist_ok=True)
     queue = Queue(run, policy, attempts, [item for item in missing if not item.data.needs_network])
-    mine = f"{quote(run.name)}" + (
-        "" if base.path == Path("hpcbench-data").resolve() else f" --base {quote(str(base.path))}"
-    )
+    mine = shlex.join(words_for(base, run))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         queue.send()

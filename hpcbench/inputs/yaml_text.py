@@ -82,6 +82,12 @@ def parse(text: str, source: str) -> Any:
     return builder.document
 
 
+def parse_setting(text: str, source: str) -> Any:
+    """A value from the command line. It is YAML only where it looks so, and `a: b #c` stays text."""
+    structured = text.startswith(("[", "{", '"', "'")) or text in ("null", "!delete")
+    return parse(text, source) if structured else text
+
+
 def infer_types(value: Any) -> Any:
     """Numbers and booleans from text, for free-form values that no model describes."""
     if isinstance(value, dict):

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from hpcbench.console import printable
 from hpcbench.launch import job_states
 from hpcbench.launch.retrying import selected_rows
-from hpcbench.launch.standing import printable
 from hpcbench.records.accounting import Process, TaskAccount, account
 from hpcbench.records.run_folder import RunFolder
 

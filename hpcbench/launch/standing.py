@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hpcbench.cluster import hostlist
+from hpcbench.console import printable
 from hpcbench.launch import owner
 from hpcbench.records.accounting import account
 from hpcbench.records.outcomes import Outcome
@@ -56,8 +57,3 @@ def standing_of(run: RunFolder) -> list[Standing]:
         if task.job_id and not owner.is_owned(task.job_id):
             standing.job_ids[task.job_id] = None
     return list(rows.values())
-
-
-def printable(text: str) -> str:
-    """A workload's output must not drive the terminal."""
-    return "".join(letter if letter.isprintable() or letter in "\n\t" else " " for letter in text)

@@ -12,6 +12,7 @@ import jinja2
 from hpcbench import __version__
 from hpcbench.analysis.compare import QUALIFYING
 from hpcbench.analysis.digest import Hardware
+from hpcbench.console import printable
 from hpcbench.files import packaged
 from hpcbench.inputs.units import plural
 from hpcbench.records.outcomes import FLAGS
@@ -64,7 +65,7 @@ def _environment() -> jinja2.Environment:
         words.outcomes_of,
         words.outcome_words,
         words.place_of,
-        words.printable,
+        printable,
         words.per,
         words.margin,
     )

@@ -5,7 +5,7 @@ import io
 import math
 from typing import Any
 
-from hpcbench.report.words import printable
+from hpcbench.console import printable
 from hpcbench.results.model import Results, is_complete
 from hpcbench.results.score import totals
 

@@ -1,10 +1,10 @@
 """Numbers and text as every kind of report shows them."""
 
 import math
-import re
 from collections.abc import Iterable
 
 from hpcbench.cluster.hostlist import compress
+from hpcbench.console import printable
 from hpcbench.inputs.units import plural
 from hpcbench.records.outcomes import Outcome
 from hpcbench.results.model import Problem, RowResult
@@ -12,13 +12,6 @@ from hpcbench.results.score import Totals
 
 MISSING = "-"
 _COUNTED = {Outcome.NODE_FAILURE: "lost with a node", Outcome.TIMEOUT: "timed out"}
-_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-
-
-def printable(text: str) -> str:
-    """Without what would steer a terminal or break XML."""
-    return _CONTROLS.sub("?", _ESCAPES.sub("", text))
 
 
 def one_line(text: str, most: int = 300) -> str:

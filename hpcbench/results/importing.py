@@ -13,12 +13,13 @@ import numpy as np
 
 from hpcbench import __version__, console
 from hpcbench.errors import UserError
+from hpcbench.measure.summary import BATCHES
 from hpcbench.records import events
 from hpcbench.records.manifest import FORMAT_VERSION, Manifest, Row, Task
 from hpcbench.records.outcomes import Outcome
 from hpcbench.records.run_folder import Base, RunFolder
 from hpcbench.results.milabench_files import DataFile, read_data_file
-from hpcbench.results.pooling import BATCHES, trimmed
+from hpcbench.results.pooling import trimmed
 
 _UNITS = {"Tflops": "TFLOP/s"}
 # Beside `argv`, the settings that decide what a benchmark does.

@@ -10,6 +10,7 @@ from pathlib import Path
 import xarray as xr
 
 from hpcbench.errors import UserError, did_you_mean
+from hpcbench.files import typed_path
 from hpcbench.records.run_folder import Base, RunFolder
 from hpcbench.results import netcdf
 from hpcbench.results.gathering import gather, stamp_of
@@ -40,7 +41,7 @@ def load(path_or_paths: PathLike | Iterable[PathLike], group: str | None = None)
     paths = [path_or_paths] if isinstance(path_or_paths, str | os.PathLike) else list(path_or_paths)
     found: dict[tuple[str, str], Results] = {}
     for path in paths:
-        for results in _runs_at(Path(path).expanduser(), lambda name: group is not None):
+        for results in _runs_at(typed_path(path), lambda name: group is not None):
             found.setdefault((results.info.run_id, results.info.created), results)
     runs = sorted(found.values(), key=lambda results: results.info.created)
     if not runs:

@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from hpcbench.measure.summary import BATCHES
 from hpcbench.results.model import RowResult
 
-# A worker's own standard error comes from this many batch means, unless it says otherwise.
-BATCHES = 5
 _T_95 = (12.706, 4.303, 3.182, 2.776, 2.571)
 
 

@@ -46,8 +46,7 @@ class Layers:
         keys = [name, *key[len(name) :].split(".")[1:]]
         if not equals or not all(keys) or len(keys) > yaml_text.MAX_DEPTH:
             raise UserError(f'--set "{setting[:80]}" should look like resnet50.options.batch_size=32.')
-        structured = text.startswith(("[", "{", '"', "'")) or text in ("null", "!delete")
-        value: Any = yaml_text.parse(text, f"--set {key}") if structured else text
+        value = yaml_text.parse_setting(text, f"--set {key}")
         for part in reversed(keys):
             value = {part: value}
         self._add("--set", value)

@@ -70,10 +70,7 @@ def _open_device(assignment: Assignment) -> Device:
 
 
 def _builder(definition: Definition[Any], assignment: Assignment, device: Device) -> Callable[[Any], Step]:
-    row = assignment.row
-    place = Place(
-        row.benchmark, assignment.data_dir, assignment.folder, row.nodes, row.gpus_per_node, row.tiny
-    )
+    place = Place.of(assignment.row, assignment.data_dir, assignment.folder)
 
     def build(options: Options) -> Step:
         data = definition.data(options, place)

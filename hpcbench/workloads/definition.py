@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from hpcbench.inputs.strict import Strict
+from hpcbench.records.manifest import Row
 
 Plan = Literal["per_gpu", "per_node", "multinode"]
 
@@ -25,6 +26,10 @@ class Place:
     nodes: int = 1
     gpus_per_node: int = 0
     tiny: bool = False
+
+    @classmethod
+    def of(cls, row: Row, data_dir: Path, folder: Path) -> "Place":
+        return cls(row.benchmark, data_dir, folder, row.nodes, row.gpus_per_node, row.tiny)
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ class Missing:
 
 def data_of(row: Row, folder: Path, data_dir: Path) -> Data | None:
     definition = registry.find(row.workload, folder)
-    place = Place(row.benchmark, data_dir, folder, row.nodes, row.gpus_per_node, row.tiny)
+    place = Place.of(row, data_dir, folder)
     return definition.data(definition.options.model_validate(row.options), place)
 
 

@@ -5,8 +5,8 @@ import click
 
 from hpcbench.analysis.diagnose import diagnose
 from hpcbench.analysis.rules import Rules, read_rules
-from hpcbench.cli.common import base_option, echo_json, json_option, run_argument
-from hpcbench.cli.opening import base_words, exit_code, is_file, open_results, write_output
+from hpcbench.cli.common import base_option, base_words, echo_json, json_option, run_argument
+from hpcbench.cli.opening import exit_code, is_file, open_results, write_output
 from hpcbench.records.run_folder import Base
 from hpcbench.report.junit import junit_xml
 from hpcbench.report.verdict_text import retest_command, verdict_json, verdict_text

@@ -3,9 +3,9 @@ import sys
 import click
 
 from hpcbench import console
-from hpcbench.cli.common import ExitCode, base_option, echo_json, json_option, run_argument
+from hpcbench.cli.common import ExitCode, base_option, echo_json, json_option, run_argument, words_for
 from hpcbench.cli.following import open_run
-from hpcbench.cli.opening import exit_code, words_for
+from hpcbench.cli.opening import exit_code
 from hpcbench.errors import UserError
 from hpcbench.files import write_atomically
 from hpcbench.records.run_folder import Base, RunFolder

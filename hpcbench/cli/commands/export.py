@@ -5,6 +5,7 @@ import click
 from hpcbench import console
 from hpcbench.cli.common import base_option, run_argument
 from hpcbench.cli.opening import open_results
+from hpcbench.files import typed_path
 from hpcbench.records.run_folder import Base
 from hpcbench.results.exporting import export
 from hpcbench.results.model import caveats
@@ -32,6 +33,6 @@ def command(run: str | None, base: Base, site: Path, anonymize_hosts: bool, clus
       hpcbench site ~/shared-site
     """
     results = open_results(base, run).results
-    click.echo(export(results, site.expanduser(), anonymize_hosts=anonymize_hosts, cluster=cluster))
+    click.echo(export(results, typed_path(site), anonymize_hosts=anonymize_hosts, cluster=cluster))
     if labels := caveats(results.rows):
         console.note(f"the site will label this run ({', '.join(labels)}), and will not rank it.")

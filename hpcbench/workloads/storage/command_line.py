@@ -4,11 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from hpcbench import console
 from hpcbench.errors import UserError, did_you_mean
-from hpcbench.files import packaged
+from hpcbench.files import packaged, typed_path
 from hpcbench.inputs import yaml_text
 from hpcbench.inputs.strict import Location, dotted, validate
 from hpcbench.workloads.storage import dialects
@@ -87,9 +86,11 @@ def _sort(arguments: Sequence[str]) -> tuple[str, Tree, list[str]]:
             elif key == "workload":
                 name = text
             elif key.startswith("workload."):
-                dialects.put(overrides, key.removeprefix("workload."), _value(key, text))
+                dialects.put(overrides, key.removeprefix("workload."), yaml_text.parse_setting(text, key))
             elif key == "hydra.run.dir":
-                overrides = dialects.merged({"output": {"folder": _value(key, text)}}, overrides)
+                overrides = dialects.merged(
+                    {"output": {"folder": yaml_text.parse_setting(text, key)}}, overrides
+                )
             elif key.startswith(("hydra.", "hydra/")):
                 console.note(f"{key} has no effect here.")
             else:
@@ -97,16 +98,11 @@ def _sort(arguments: Sequence[str]) -> tuple[str, Tree, list[str]]:
     return name, overrides, removals
 
 
-def _value(key: str, text: str) -> Any:
-    structured = text.startswith(("[", "{", '"', "'")) or text == "null"
-    return yaml_text.parse(text, key) if structured else text
-
-
 def _find(name: str, config_dir: Path | None) -> tuple[str, Tree]:
     folders = [config_dir / "workload", config_dir] if config_dir else []
     candidates = [folder / f"{name}{ending}" for folder in folders for ending in (".yaml", ".yml", "")]
     named = yaml_text.read_mapping(Path(__file__).with_name("named.yaml"))
-    for path in candidates + [Path(name).expanduser()] * (name not in named):
+    for path in candidates + [typed_path(name)] * (name not in named):
         if path.exists() and not path.is_dir():
             return str(path), _read(path)
     if name in named:

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from hpcbench.errors import UserError
+from hpcbench.files import typed_path
 from hpcbench.workloads.storage import shards
 from hpcbench.workloads.storage.options import Delay, StorageOptions
 from hpcbench.workloads.storage.recipe import Recipe
@@ -253,4 +254,4 @@ class Job:
 
 
 def folder_from(base: Path, options: StorageOptions, path: str) -> Path:
-    return base / Path(options.storage.storage_root).expanduser() / Path(path).expanduser()
+    return base / typed_path(options.storage.storage_root) / typed_path(path)

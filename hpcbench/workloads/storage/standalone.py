@@ -7,6 +7,7 @@ from typing import Any
 
 from hpcbench import console
 from hpcbench.errors import UserError
+from hpcbench.files import typed_path
 from hpcbench.workloads.storage import peers
 from hpcbench.workloads.storage.job import Job, folder_from
 from hpcbench.workloads.storage.options import StorageOptions
@@ -88,7 +89,7 @@ def why_check_fails(summary: dict[str, Any]) -> str | None:
 
 def _output_folder(options: StorageOptions) -> Path:
     if options.output.folder:
-        return Path(options.output.folder).expanduser().absolute()
+        return typed_path(options.output.folder).absolute()
     first = Path("hydra_log", options.model.name, f"{datetime.now():%Y-%m-%d-%H-%M-%S}").absolute()
     folder, twins = first, 1
     while folder.exists():
