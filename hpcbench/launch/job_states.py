@@ -33,6 +33,8 @@ _LAST_WORDS = {
     r"DUE TO NODE FAILURE|Node failure on": "NODE_FAIL",
     r"\*\*\* JOB \S+ ON \S+ CANCELLED AT \S+ (DUE to SIGNAL \w+ )?\*\*\*": "CANCELLED",
 }
+# What Slurm says of any step that has failed, whatever the cause.
+_AFTERMATH = re.compile(r"^srun: (error: \S+: tasks? [\d,-]+: |Terminating )|\*\*\* STEP \S+ ON \S+ CANCELLED ")
 _ADVICE = {
     "OUT_OF_MEMORY": "over the job's memory limit; raise resources.memory",
     "TIMEOUT": "at the job's time limit",
@@ -161,12 +163,18 @@ def _ended(job: str, state: str, hosts: tuple[str, ...], log: str) -> JobState:
         return JobState(Outcome.LOST, f"job {job} has left the queue without a result", hosts)
     detail = f"job {job} ended as {state}" + (f", {_ADVICE[state]}" if state in _ADVICE else "")
     if state == "FAILED":
-        lines = [
-            line for line in log.splitlines() if line.strip() and not line.startswith(("srun:", "submitit "))
-        ]
-        errors = [line for line in lines if re.search(r"error|cannot|not found", line, re.IGNORECASE)]
-        said = (
-            errors or lines or ["it left no log, so the run's folder may be full, read-only or not shared"]
-        )[-1]
-        detail += f": {said[:400]}"
+        detail += f": {_cause_in(log)[:400]}"
     return JobState(_OUTCOMES.get(state, Outcome.LOST), detail, hosts)
+
+
+def _cause_in(log: str) -> str:
+    """The line of a failed job's log that best says why."""
+    lines = [line for line in log.splitlines() if line.strip() and not line.startswith("submitit ")]
+    if not lines:
+        return "it left no log, so the run's folder may be full, read-only or not shared"
+    causes = [line for line in lines if not _AFTERMATH.search(line)]
+    program = [line for line in causes if not line.startswith("srun:")]
+    errors = [line for line in program if re.search(r"error|cannot|not found", line, re.IGNORECASE)]
+    # srun's first error names the node, and those after it only repeat it.
+    launch = [line for line in causes if line.startswith("srun: error:")][:1]
+    return (errors or launch or program or lines)[-1]

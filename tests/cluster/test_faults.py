@@ -236,6 +236,14 @@ def test_a_failed_setup_line_stops_the_job_and_is_named(lab, tmp_path):
     )
 
 
+@pytest.mark.parametrize("chatter", ["true", "echo Loaded 3 modules"])
+def test_a_step_that_srun_cannot_start_is_told_in_its_words(lab, tmp_path, chatter):
+    (tmp_path / "policy.yaml").write_text(f"setup: ['{chatter}', export SLURM_MPI_TYPE=absent]\n")
+    lab.hpcbench("submit", *write_suite(tmp_path, one=command()), "--wait", code=1)
+    [reason] = lab.status()["one"]["reasons"]
+    assert "srun: error:" in reason and "absent" in reason
+
+
 def test_a_node_killed_mid_run(lab, marker):
     _, node = start_victim(lab, marker)
     # Stopped first, so that none of them sees the others die.
