@@ -34,7 +34,9 @@ _LAST_WORDS = {
     r"\*\*\* JOB \S+ ON \S+ CANCELLED AT \S+ (DUE to SIGNAL \w+ )?\*\*\*": "CANCELLED",
 }
 # What Slurm says of any step that has failed, whatever the cause.
-_AFTERMATH = re.compile(r"^srun: (error: \S+: tasks? [\d,-]+: |Terminating )|\*\*\* STEP \S+ ON \S+ CANCELLED ")
+_AFTERMATH = re.compile(
+    r"^srun: (error: \S+: tasks? [\d,-]+: |Terminating )|\*\*\* STEP \S+ ON \S+ CANCELLED "
+)
 _ADVICE = {
     "OUT_OF_MEMORY": "over the job's memory limit; raise resources.memory",
     "TIMEOUT": "at the job's time limit",
