@@ -12,7 +12,7 @@ from hpcbench.cluster.policy import Policy
 from hpcbench.cluster.system import Node, System
 from hpcbench.errors import UserError
 from hpcbench.launch import ssh_hosts
-from hpcbench.launch.routes import Route, local_route, srun_route
+from hpcbench.launch.routes import Route, local_route, srun_routes
 from hpcbench.node.description import describe, host_name
 
 
@@ -65,9 +65,7 @@ def _allocation(
         node = node.model_copy(update={"gpus": min(node.gpus or 0, len(visible.split(",")))})
         routes = {node.name: local_route(policy, gpus, folders, node.cpus)}
         return Machines("allocation", system.model_copy(update={"nodes": (node,)}), routes, shared)
-    return Machines(
-        "allocation", system, {n.name: srun_route(n, policy, gpus, folders) for n in system.nodes}, shared
-    )
+    return Machines("allocation", system, srun_routes(system.nodes, policy, gpus, folders), shared)
 
 
 def _gpus(system: System, on_cpu: bool) -> str | None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hpcbench.cluster.policy import Policy
+from hpcbench.cluster.slurm_commands import SlurmError, call
 from hpcbench.cluster.system import Node
 from hpcbench.launch.containers import Start, node_start
 
@@ -38,25 +39,35 @@ def local_route(policy: Policy, gpus: str | None, folders: Sequence[Path], cpus:
     return Route([*step, "bash", "-c", _script(start)], cpus=cpus)
 
 
-def srun_route(node: Node, policy: Policy, gpus: str | None, folders: Sequence[Path]) -> Route:
+def srun_routes(
+    nodes: Sequence[Node], policy: Policy, gpus: str | None, folders: Sequence[Path]
+) -> dict[str, Route]:
     start = node_start(policy, gpus, folders)
-    # A step inherits the job's total, unless it is asked for in the same way.
-    gpu_flag = "--gpus=" if "SLURM_GPUS" in os.environ else "--gres=gpu:"
-    # --overlap, since the shell that called us may be a step that holds the same CPUs.
-    argv = [
-        "srun",
-        "--overlap",
-        "--unbuffered",
-        "--export=ALL",
-        "--nodes=1",
-        "--ntasks=1",
-        f"--nodelist={node.name}",
-    ]
-    argv += [f"--cpus-per-task={node.cpus}"] + [f"{gpu_flag}{node.gpus}"] * bool(node.gpus)
     env = {name: value for name, value in os.environ.items() if not _STEP_SHAPE.fullmatch(name)}
-    return Route(
-        [*argv, *start.srun_args, *policy.srun_args, "bash", "-c", _script(start)], env, cpus=node.cpus
-    )
+    one_of_each_count = {node.gpus: node for node in nodes}
+    asking = {count: _gpu_flags(node, policy, env) for count, node in one_of_each_count.items()}
+    rest = [*start.srun_args, *policy.srun_args, "bash", "-c", _script(start)]
+    return {n.name: Route([*_step_on(n), *asking[n.gpus], *rest], env, cpus=n.cpus) for n in nodes}
+
+
+def _step_on(node: Node) -> list[str]:
+    # --overlap, since the shell that called us may be a step that holds the same CPUs.
+    flags = ["--overlap", "--unbuffered", "--export=ALL", "--nodes=1", "--ntasks=1"]
+    return ["srun", *flags, f"--nodelist={node.name}", f"--cpus-per-task={node.cpus}"]
+
+
+def _gpu_flags(node: Node, policy: Policy, env: dict[str, str]) -> list[str]:
+    if not node.gpus:
+        return []
+    gres = f"--gres=gpu:{node.gpus}"
+    if "SLURM_GPUS" in os.environ:
+        # In a job that asked for a total, Slurm 22.05 may refuse --gres, and 24.11 may keep a step with
+        # --gpus waiting for ever. A refusal comes at once, so --gres is tried first.
+        try:
+            call(*_step_on(node), gres, *policy.srun_args, "true", env=env)
+        except SlurmError:
+            return [f"--gpus={node.gpus}"]
+    return [gres]
 
 
 def ssh_route(
