@@ -82,6 +82,11 @@ def usable(state: str, *, despite_maintenance: bool = False) -> bool:
     return not ("*" in state or flags & _UNUSABLE or (maintenance and not despite_maintenance))
 
 
+def dead(state: str) -> bool:
+    """Not POWERED_DOWN, which idle nodes are at sites that save power."""
+    return "*" in state or bool({"DOWN", "NOT_RESPONDING"} & set(re.findall(r"[A-Z_]+", state.upper())))
+
+
 def cpus_per_node(value: str) -> list[int]:
     """SLURM_JOB_CPUS_PER_NODE, such as 72(x2),36."""
     groups = re.findall(r"(\d+)(?:\(x(\d{1,6})\))?", value)

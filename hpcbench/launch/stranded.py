@@ -1,16 +1,36 @@
-"""Gives up on jobs whose nodes have gone out of service. Slurm would keep them pending for ever."""
+"""Jobs whose nodes have gone out of service. Slurm keeps those that wait for ever, and may forget those that ran."""
 
 import time
 from contextlib import suppress
 
 from hpcbench import console
-from hpcbench.cluster import discovery, hostlist
+from hpcbench.cluster import discovery, hostlist, slurm_text
 from hpcbench.cluster.policy import Policy
 from hpcbench.cluster.slurm_commands import SlurmError, call
 from hpcbench.launch import owner
 from hpcbench.records.ledger import JobState, Ledger, note_state
 from hpcbench.records.outcomes import Outcome
 from hpcbench.records.run_folder import RunFolder
+
+
+def explain_vanished(news: dict[str, JobState], ledger: Ledger) -> dict[str, JobState]:
+    """A job that Slurm has forgotten is put down to its node, if it was seen running on one that is now dead."""
+    vanished = {
+        job: ledger.states[job].hosts
+        for job, state in news.items()
+        if state.outcome is Outcome.LOST and not state.hosts and "@" not in job and job in ledger.states
+    }
+    dead = set()
+    if any(vanished.values()):
+        with suppress(SlurmError):
+            nodes = discovery.describe_cluster().nodes
+            dead = {node.name for node in nodes if slurm_text.dead(node.state or "")}
+    explained = dict(news)
+    for job, hosts in vanished.items():
+        if gone := dead.intersection(hosts):
+            detail = f"{news[job].detail}, and {hostlist.compress(gone)} is down"
+            explained[job] = JobState(Outcome.NODE_FAILURE, detail, hosts)
+    return explained
 
 
 class Stranded:

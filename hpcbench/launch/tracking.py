@@ -11,6 +11,7 @@ from hpcbench.cluster.slurm_commands import SlurmError, call
 from hpcbench.errors import UserError
 from hpcbench.inputs.units import plural
 from hpcbench.launch import job_states, owner
+from hpcbench.launch.stranded import explain_vanished
 from hpcbench.records.ledger import JobState, Ledger, note_state, read_ledger
 from hpcbench.records.outcomes import Outcome
 from hpcbench.records.run_folder import RunFolder
@@ -35,7 +36,7 @@ def refresh(run: RunFolder, warn: Callable[[str], None] = console.warn) -> Ledge
     try:
         if queued := [job for job in unfinished if not owner.is_owned(job)]:
             requeue = bool(run.manifest.policy.get("requeue"))
-            news |= job_states.ask(
+            answers = job_states.ask(
                 queued,
                 run.manifest.id,
                 run.path / "slurm",
@@ -43,6 +44,7 @@ def refresh(run: RunFolder, warn: Callable[[str], None] = console.warn) -> Ledge
                 cluster_name=ledger.cluster,
                 uid=ledger.uid,
             )
+            news |= explain_vanished(answers, ledger)
     except SlurmError as error:
         warn(f"the state of {plural(len(queued), 'job')} is not known. {error}")
     try:

@@ -245,13 +245,15 @@ def test_a_step_that_srun_cannot_start_is_told_in_its_words(lab, tmp_path, chatt
 
 
 def test_a_node_killed_mid_run(lab, marker):
-    _, node = start_victim(lab, marker)
+    job, node = start_victim(lab, marker)
     # Stopped first, so that none of them sees the others die.
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for pid in lab.cluster.processes_on(node):
             with suppress(ProcessLookupError):
                 os.kill(pid, number)
     try:
+        # Once Slurm has forgotten the job, only the node's state is left to tell.
+        eventually(lambda: not lab.run("squeue", "-h", "-t", "all", "-j", job, code=None).stdout.strip(), 200)
         rows = lab.finish(code=1)
     finally:
         lab.cluster.control("start", node)

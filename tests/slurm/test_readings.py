@@ -129,6 +129,12 @@ def test_node_states(text, plain, reserved):
     assert (slurm_text.usable(text), slurm_text.usable(text, despite_maintenance=True)) == (plain, reserved)
 
 
+def test_a_node_that_is_asleep_or_drained_is_not_dead():
+    dead = ["DOWN", "down*", "idle*", "ALLOCATED+NOT_RESPONDING", "DOWN+DRAIN"]
+    alive = ["IDLE+POWERED_DOWN", "IDLE+POWER_DOWN", "idle~", "IDLE+DRAIN", "MIXED", ""]
+    assert [text for text in dead + alive if slurm_text.dead(text)] == dead
+
+
 @pytest.mark.parametrize(
     "word", ["CONFIGURING", "SUSPENDED", "REQUEUE_HOLD", "RESIZING", "COMPLETING", "NEW_IN_2030"]
 )
