@@ -206,4 +206,8 @@ def _ask_pyslurm(job_id: str | None) -> Reading:
         last_words = done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}"
         raise SlurmError(f"pyslurm failed: {last_words.removesuffix('.')}.")
     # pyslurm's view of the configuration differs in every release.
-    return dict(json.loads(done.stdout), config=scontrol.config())
+    reading = dict(json.loads(done.stdout), config=scontrol.config())
+    if job_id and not reading["allotted"]:
+        # pyslurm 24.11.0 gives an empty layout, even for a job that runs.
+        reading |= scontrol.ask_job(job_id)
+    return reading

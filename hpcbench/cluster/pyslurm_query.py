@@ -17,8 +17,6 @@ def query(pyslurm: Any, job_id: str) -> dict[str, Any]:
     if job_id:
         job = pyslurm.Job.load(int(job_id))
         layout = job.get_resource_layout_per_node()
-        if not layout:
-            sys.exit(f"job {job_id} holds no nodes")
         reading |= {
             "partition": job.partition,
             "allotted": {host: _share(share) for host, share in layout.items()},

@@ -19,7 +19,11 @@ def ask(job_id: str | None) -> Reading:
         "nodes": list(slurm_text.records(shown[0], "NodeName")),
         "partitions": list(slurm_text.records(shown[1], "PartitionName")),
     }
-    return reading | (read_job(call("scontrol", "-d", "show", "job", job_id), job_id) if job_id else {})
+    return reading | (ask_job(job_id) if job_id else {})
+
+
+def ask_job(job_id: str) -> Reading:
+    return read_job(call("scontrol", "-d", "show", "job", job_id), job_id)
 
 
 def config() -> dict[str, str]:
