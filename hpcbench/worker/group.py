@@ -13,6 +13,9 @@ from hpcbench.worker.network import NcclLog, gloo_facts
 
 # torch's own limit for gloo is 30 minutes.
 _LONGEST_WAIT_SECONDS = 600
+# If DDP holds the last reference to a gloo group, it frees the group while holding the GIL, and waits for ever
+# for a thread that needs the GIL. Seen with torch 2.11.
+_never_freed: list[object] = []
 
 
 @contextmanager
@@ -44,6 +47,7 @@ def process_group(device: Device, assignment: Assignment) -> Iterator[Callable[[
 def leave_group() -> None:
     # A barrier holds no tensor. A gloo thread that frees one while Python exits aborts the process.
     dist.barrier()
+    _never_freed.append(dist.group.WORLD)
     dist.destroy_process_group()
 
 

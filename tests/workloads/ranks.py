@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import time
+import weakref
 from pathlib import Path
 
 import torch
@@ -86,6 +87,13 @@ def short_of_memory_on_one_rank(options, device):
     return Step(run, step.items)
 
 
+def group_outlives_leaving():
+    init_afresh("gloo", rank=RANK, world_size=RANKS)
+    group = weakref.ref(dist.group.WORLD)
+    leave_group()
+    return group() is not None
+
+
 def main():
     dist.init_process_group = init_afresh
     seen = {"results": {name: run(find(name)) for name in ("opt-1_3b", "opt-6_7b", "resnet152-multi")}}
@@ -111,6 +119,7 @@ def main():
     seen["damage"] = {operation: notices_damage(operation) for operation in OPERATIONS}
     seen["exchange"] = [exchange_is_right(count) for count in (1, 3, 9)]
     leave_group()
+    seen["group_kept"] = group_outlives_leaving()
     (FOLDER / f"seen.{RANK}.json").write_text(json.dumps(seen))
 
 

@@ -65,6 +65,10 @@ def test_all_ranks_take_the_batch_that_fits_the_tightest(ranks):
     )
 
 
+def test_a_group_that_is_left_is_not_freed_since_that_can_deadlock(ranks):
+    assert [rank["group_kept"] for rank in ranks] == [True] * 4
+
+
 def test_dlrm_exchanges_embeddings_and_their_gradients(ranks):
     assert [rank["exchange"] for rank in ranks] == [[True] * 3] * 4
 
