@@ -10,11 +10,11 @@ from pydantic import BeforeValidator, Field, model_validator
 from hpcbench.errors import did_you_mean
 from hpcbench.inputs.strict import Strict, validate
 from hpcbench.inputs.yaml_text import read_mapping
-from hpcbench.records.readings import DEVICE_FACTS, METRICS
-from hpcbench.results.detail import TEXT_FACTS
+from hpcbench.records.readings import METRICS
+from hpcbench.results.detail import NUMERIC_FACTS
 from hpcbench.results.model import RowResult
 
-_METRICS = ("perf", *METRICS, *(name for name in DEVICE_FACTS if name not in (*TEXT_FACTS, "index")))
+_METRICS = ("perf", *METRICS, *NUMERIC_FACTS)
 
 
 def _share(value: Any) -> float:

@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
-from pathlib import Path
 from typing import Any
 
 import click
@@ -57,7 +56,7 @@ def echo_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def base_words(base: Base) -> list[str]:
-    usual = Path(os.path.expanduser(os.environ.get("HPCBENCH_BASE") or "hpcbench-data")).resolve()
+    usual = typed_path(os.environ.get("HPCBENCH_BASE") or "hpcbench-data").resolve()
     return [] if base.path == usual else ["--base", str(base.path)]
 
 

@@ -34,7 +34,8 @@ def describe_cluster(backend: Backend = "commands") -> System:
 def describe_allocation(job_id: str, backend: Backend = "commands") -> tuple[System, bool]:
     """The job's share of each of its nodes, and whether that leaves room for other jobs."""
     reading = _ask(backend, job_id)
-    whole = {node.name: node for node in system_of(reading, "Slurm").nodes}
+    cluster = system_of(reading, "Slurm")
+    whole = {node.name: node for node in cluster.nodes}
     # CPU_IDs counts whole cores where Slurm hands out threads, so the variable is preferred.
     counts = slurm_text.cpus_per_node(os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))
     hosts = hostlist.expand(os.environ.get("SLURM_JOB_NODELIST", ""))
@@ -51,7 +52,7 @@ def describe_allocation(job_id: str, backend: Backend = "commands") -> tuple[Sys
             "usable": True,
         }
         nodes.append(whole[name].model_copy(update=allotted))
-    system = only_partition(system_of(reading, "Slurm"), reading["partition"])
+    system = only_partition(cluster, reading["partition"])
     arch = system.arch if any(node.gpus for node in nodes) else "cpu"
     shared = any((node.cpus or 0) < (whole[node.name].cpus or 0) for node in nodes)
     return system.model_copy(update={"nodes": tuple(nodes), "arch": arch}), shared

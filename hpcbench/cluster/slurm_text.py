@@ -77,14 +77,18 @@ def gpus(gres: str | None) -> tuple[int, list[str]]:
 
 def usable(state: str, *, despite_maintenance: bool = False) -> bool:
     """From scontrol's IDLE+DRAIN, or sinfo's drng@. Flags are compared whole."""
-    flags = set(re.findall(r"[A-Z_]+", state.upper()))
+    flags = _flags(state)
     maintenance = "$" in state or flags & _MAINTENANCE
     return not ("*" in state or flags & _UNUSABLE or (maintenance and not despite_maintenance))
 
 
 def dead(state: str) -> bool:
     """Not POWERED_DOWN, which idle nodes are at sites that save power."""
-    return "*" in state or bool({"DOWN", "NOT_RESPONDING"} & set(re.findall(r"[A-Z_]+", state.upper())))
+    return "*" in state or bool({"DOWN", "NOT_RESPONDING"} & _flags(state))
+
+
+def _flags(state: str) -> set[str]:
+    return set(re.findall(r"[A-Z_]+", state.upper()))
 
 
 def cpus_per_node(value: str) -> list[int]:

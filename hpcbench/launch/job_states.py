@@ -8,6 +8,7 @@ from pathlib import Path
 
 from hpcbench.cluster import hostlist, scontrol, slurm_text
 from hpcbench.cluster.slurm_commands import SlurmError, call
+from hpcbench.files import tail_of
 from hpcbench.records.ledger import JobState
 from hpcbench.records.outcomes import Outcome
 
@@ -102,12 +103,7 @@ def by_cluster(job_ids: Sequence[str]) -> Iterator[tuple[list[str], list[str]]]:
 
 def log_tail(logs: Path, job_id: str) -> str:
     """The end of what Slurm and the first supervisor wrote."""
-    try:
-        with (logs / f"{job_id.partition('@')[0]}_0_log.out").open("rb") as file:
-            file.seek(max(0, file.seek(0, 2) - 2**14))
-            text = file.read().decode(errors="replace")
-    except OSError:
-        return ""
+    text = tail_of(logs / f"{job_id.partition('@')[0]}_0_log.out", 2**14)
     # A requeued job appends to the same file.
     return "\n".join(
         line for line in text.rpartition("Loading pickle")[2].splitlines() if "_submitted.pkl" not in line

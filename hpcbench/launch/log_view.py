@@ -1,10 +1,9 @@
 """A run's logs, with what went wrong first."""
 
-import os
 from collections.abc import Iterator
-from pathlib import Path
 
 from hpcbench.console import printable
+from hpcbench.files import tail_of
 from hpcbench.launch import job_states
 from hpcbench.launch.retrying import selected_rows
 from hpcbench.records.accounting import Process, TaskAccount, account
@@ -37,7 +36,7 @@ def _section(run: RunFolder, task: TaskAccount, process: Process, slots: list[in
     )
     # The record's excerpt stops where torchrun's own traceback starts.
     recorded = process.log if len(process.log.splitlines()) >= lines or task.row.ranks > 1 else ""
-    if text := recorded or _tail(file) or process.log:
+    if text := recorded or tail_of(file, MAX_READ_BYTES) or process.log:
         parts += [f"-- the end of {file}", *text.splitlines()[-lines:]]
     if (
         process.stopped
@@ -46,12 +45,3 @@ def _section(run: RunFolder, task: TaskAccount, process: Process, slots: list[in
     ):
         parts += [f"-- the end of job {task.job_id}'s log", *text.splitlines()[-lines:]]
     return "\n".join(part[:2000] for part in parts if part) + "\n"
-
-
-def _tail(file: Path) -> str:
-    try:
-        with file.open("rb") as stream:
-            stream.seek(max(0, os.fstat(stream.fileno()).st_size - MAX_READ_BYTES))
-            return stream.read().decode(errors="replace")
-    except OSError:
-        return ""

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -45,7 +45,7 @@ def find_machines(
             "or salloc first. To reach them over SSH all the same, remove `partitions` from the file."
         )
     system, routes = ssh_hosts.reach(given, nodelist, policy, on_cpu, folders)
-    return Machines("ssh", system, {name: replace(route, mirror=True) for name, route in routes.items()})
+    return Machines("ssh", system, routes)
 
 
 def _this_machine(policy: Policy, on_cpu: bool, folders: Sequence[Path]) -> Machines:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcbench.errors import UserError, did_you_mean
-from hpcbench.files import packaged
+from hpcbench.files import packaged, typed_path
 from hpcbench.inputs import yaml_text
 from hpcbench.inputs.strict import Location
 from hpcbench.inputs.yaml_text import DELETE
@@ -89,7 +89,7 @@ def find_suite(name: str, beside: Path | None = None) -> Path:
     builtin = {path.stem: path for path in packaged("suites").glob("*.yaml")}
     if name in builtin:
         return builtin[name]
-    path = (beside.parent if beside else Path()) / os.path.expanduser(name)
+    path = (beside.parent if beside else Path()) / typed_path(name)
     if os.path.exists(path):
         return path
     # milabench's users write `include: [standard.yaml]`.

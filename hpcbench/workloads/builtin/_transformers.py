@@ -1,12 +1,12 @@
 """Which transformers model an option names: a preset, a model type, a local path or an id on the Hub."""
 
-import os
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
 from hpcbench.errors import did_you_mean
+from hpcbench.files import typed_path
 from hpcbench.inputs.strict import FreeForm
 from hpcbench.workloads.builtin._training import ModelOptions, names_in_source
 from hpcbench.workloads.datasets.hub import HubModel, ModelFolder
@@ -132,7 +132,7 @@ class TransformersOptions(ModelOptions):
 def model_files(options: TransformersOptions, place: Place) -> ModelFolder | None:
     if not options.has_files:
         return None
-    path = place.folder / os.path.expanduser(options.model)
+    path = place.folder / typed_path(options.model)
     if path.exists() or not HubModel.is_id(options.model):
         return ModelFolder.of_user(path, place)
     return HubModel(place.data_dir, options.model, options.pretrained)

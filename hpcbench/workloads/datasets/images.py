@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hpcbench.errors import UserError
-from hpcbench.files import write_atomically
+from hpcbench.files import typed_path, write_atomically
 from hpcbench.workloads.datasets.supplied import Supplied
 from hpcbench.workloads.definition import Place
 
@@ -20,7 +20,7 @@ _BYTES_EACH = 89_000
 class ImageFolder(Supplied):
     @classmethod
     def of_user(cls, name: str, place: Place) -> "ImageFolder":
-        path = place.folder / os.path.expanduser(name)
+        path = place.folder / typed_path(name)
         if not path.is_dir():
             raise UserError(
                 f'{place.benchmark}.options.data: {path} is not a folder. Give "synthetic", "generated" '
