@@ -14,6 +14,12 @@ MIN_PEERS = 4
 WHOLE_NODE = -1
 
 
+def _median(values: np.ndarray) -> float:
+    """np.median's answer for finite values. A site takes thousands of small ones, where its overhead shows."""
+    ordered = np.sort(values)
+    return float(ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
+
+
 @dataclass(frozen=True)
 class Norm:
     median: float
@@ -22,8 +28,8 @@ class Norm:
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Norm":
-        median = float(np.median(values))
-        return cls(median, max(float(np.median(np.abs(values - median))), 0.001 * abs(median)))
+        median = _median(values)
+        return cls(median, max(_median(np.abs(values - median)), 0.001 * abs(median)))
 
     @property
     def scatter(self) -> float:

@@ -166,3 +166,9 @@ def test_memory_does_not_meet_an_au_floor(base, bench, flags, kinds):
     call("report", "--html", "page.html")
     for text in (call("check", code=len(kinds)).stdout, Path("page.html").read_text()):
         assert ("served from memory" in text and "reader.cache" in text) == bool(kinds)
+
+
+@given(st.lists(st.floats(-1e6, 1e6, width=32), min_size=1), st.sampled_from([np.float32, np.float64]))
+def test_a_norms_median_is_numpys(values, kind):
+    values = np.array(values, kind)
+    assert kind(Norm.of(values).median) == np.median(values)
