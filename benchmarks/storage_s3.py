@@ -47,7 +47,7 @@ def compare(bucket: Bucket, title: str, size: int, count: int, goal: float, goal
     share = Share(
         files=count, per_file=1, rank=0, ranks=1, count=count, file_seed=None, sample_seed=None, streamed=True
     )
-    bare = store_of(job.data_folder).client.plain
+    bare = store_of(job.data_folder).client.library
 
     def ours() -> None:
         loader = Loader(job, share, 8, paths.__getitem__)

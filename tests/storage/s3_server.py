@@ -4,9 +4,12 @@ import os
 import shutil
 import socket
 import subprocess
+import threading
 import uuid
 from contextlib import contextmanager
 from dataclasses import dataclass
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -27,6 +30,8 @@ SETTINGS = {
 class Server:
     url: str
     process: subprocess.Popen
+    # The file of the authority that signed its certificate, where it has one.
+    authority: str | None
 
     def client(self):
         import boto3
@@ -35,7 +40,7 @@ class Server:
         # With keys and a region given, it asks no metadata service.
         keys = {"aws_access_key_id": KEY, "aws_secret_access_key": SECRET, "region_name": "us-east-1"}
         config = Config(proxies={}, retries={"total_max_attempts": 1})
-        return boto3.client("s3", endpoint_url=self.url, config=config, **keys)
+        return boto3.client("s3", endpoint_url=self.url, config=config, verify=self.authority, **keys)
 
 
 @dataclass
@@ -63,8 +68,20 @@ class Bucket:
         return {"storage_type": "s3", "storage_root": self.name, "storage_options": options}
 
 
+def certify(folder):
+    import trustme
+
+    authority, certs = trustme.CA(), Path(folder, "certs")
+    certs.mkdir(parents=True)
+    own = authority.issue_cert("127.0.0.1")
+    own.private_key_pem.write_to_path(certs / "private.key")
+    own.cert_chain_pems[0].write_to_path(certs / "public.crt")
+    authority.cert_pem.write_to_path(file := f"{folder}/authority.pem")
+    return file
+
+
 @contextmanager
-def serving(folder):
+def serving(folder, tls=False):
     from botocore.exceptions import BotoCoreError, ClientError
 
     if not MINIO:
@@ -81,9 +98,9 @@ def serving(folder):
         f"{folder}/certs",
         f"{folder}/s3",
     ]
-    server = Server(
-        f"http://{address}", subprocess.Popen(argv, env=os.environ | SETTINGS, stdout=subprocess.DEVNULL)
-    )
+    authority = certify(folder) if tls else None
+    process = subprocess.Popen(argv, env=os.environ | SETTINGS, stdout=subprocess.DEVNULL)
+    server = Server(f"{'https' if tls else 'http'}://{address}", process, authority)
     client = server.client()
 
     def answers():
@@ -98,6 +115,40 @@ def serving(folder):
     finally:
         server.process.kill()
         server.process.wait()
+
+
+@contextmanager
+def proxy(bucket, refuses):
+    """Passes requests on, but for those that `refuses` answers with 503."""
+    seen = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def relay(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            seen.append((self.command, self.path, self.headers.get("Range"), refused := refuses(self)))
+            if refused:
+                self.send_response(503)
+                self.send_header("Content-Length", "0")
+                return self.end_headers()
+            onward = HTTPConnection(bucket.server.url.removeprefix("http://"))
+            onward.request(self.command, self.path.removeprefix(bucket.server.url), body, dict(self.headers))
+            answer = onward.getresponse()
+            self.send_response(answer.status)
+            for name, value in answer.getheaders():
+                if name.lower() != "transfer-encoding":
+                    self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(answer.read())
+
+        do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
+
+        def log_message(self, *words):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", seen
+        server.shutdown()
 
 
 @pytest.fixture(scope="session")

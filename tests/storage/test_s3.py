@@ -1,9 +1,6 @@
 import json
 import re
 import threading
-from contextlib import contextmanager
-from http.client import HTTPConnection
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 from pathlib import Path
 
@@ -18,7 +15,7 @@ from hpcbench.storage.spec.s3_keys import without_keys
 from tests.cluster.lab import eventually, rows_of
 from tests.in_process import contents
 from tests.programs import write_suite
-from tests.storage.s3_server import KEY, SECRET, Bucket, serving
+from tests.storage.s3_server import KEY, SECRET, Bucket, proxy, serving
 
 
 def on(bucket, **options):
@@ -29,40 +26,6 @@ def on(bucket, **options):
         for key, value in (storage["storage_options"] | options).items()
     }
     return {"storage__storage_type": "s3", "storage__storage_root": bucket.name} | given
-
-
-@contextmanager
-def proxy(bucket, refuses):
-    """Passes requests on, but for those that `refuses` answers with 503."""
-    seen = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def relay(self):
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            seen.append((self.command, self.path, self.headers.get("Range"), refused := refuses(self)))
-            if refused:
-                self.send_response(503)
-                self.send_header("Content-Length", "0")
-                return self.end_headers()
-            onward = HTTPConnection(bucket.server.url.removeprefix("http://"))
-            onward.request(self.command, self.path, body, dict(self.headers))
-            answer = onward.getresponse()
-            self.send_response(answer.status)
-            for name, value in answer.getheaders():
-                if name.lower() != "transfer-encoding":
-                    self.send_header(name, value)
-            self.end_headers()
-            self.wfile.write(answer.read())
-
-        do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
-
-        def log_message(self, *words):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}", seen
-        server.shutdown()
 
 
 def test_dlio_s_own_workload_generates_trains_and_writes_its_summary(dlio, bucket, cases):
@@ -139,7 +102,8 @@ def test_checkpoints_go_up_in_parts_and_come_back_whole(dlio, bucket):
     ):
         done = dlio(model__model_size_bytes=40_000_000, **saving, **on(bucket, endpoint_url=url))
     [saved] = bucket.objects().values()
-    assert saved["Size"] == 40_000_000 and saved["ETag"].endswith('-5"') and any(it[3] for it in seen)
+    assert saved["Size"] == 40_000_000 and saved["ETag"].endswith('-5"')
+    assert done.summary["s3_retries"] == sum(refused for *_, refused in seen) == 1
     assert (
         done.metric["save_checkpoint_io_mean_GB_per_second"]
         > 0

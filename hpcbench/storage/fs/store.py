@@ -10,7 +10,7 @@ from hpcbench.storage.spec.folders import Folder, ObjectFolder
 from hpcbench.storage.spec.options import Storage
 
 if TYPE_CHECKING:
-    from hpcbench.storage.fs.object_store import ObjectStore
+    from hpcbench.storage.fs.s3.object_store import ObjectStore
 
 # Gives a file's content, from its start each time that it is called.
 Content = Callable[[], Iterable[bytes | memoryview]]
@@ -51,7 +51,7 @@ def store_of(folder: Folder) -> Store:
     if not isinstance(folder, ObjectFolder):
         return FileStore()
     # Imported late, since its client is an extra.
-    from hpcbench.storage.fs.object_store import ObjectStore
+    from hpcbench.storage.fs.s3.object_store import ObjectStore
 
     if (key := (folder.bucket, folder.storage)) not in _buckets:
         _buckets[key] = ObjectStore(*key)

@@ -227,8 +227,12 @@ class Output(Strict):
     metric: Exclusions = Exclusions()
 
 
-def _endpoint(value: Any) -> str:
-    if not re.fullmatch(r"https?://[^\s/@]+(/[^\s@]*)?", text := str(value).strip()):
+def checked_endpoint(value: Any) -> str:
+    host = r"(?:[\w-]{1,63}(?:\.[\w-]{1,63})*\.?|\[[\da-fA-F:.]+\])"
+    found = re.fullmatch(
+        rf"https?://{host}(?::(\d{{1,5}}))?(/[^\s@?#]*)?", text := str(value).strip(), re.ASCII
+    )
+    if not found or not 0 < int(found[1] or 80) < 2**16:
         raise ValueError("it should be like https://s3.example.org:9000, with no user or password")
     return text
 
@@ -236,7 +240,7 @@ def _endpoint(value: Any) -> str:
 class S3Options(Strict):
     """DLIO's, less the keys. What is unset comes from AWS's variables."""
 
-    endpoint_url: Annotated[str, BeforeValidator(_endpoint)] | None = None
+    endpoint_url: Annotated[str, BeforeValidator(checked_endpoint)] | None = None
     region: str | None = None
     s3_force_path_style: bool | None = None
     s3_max_attempts: Annotated[int, Field(ge=1, le=100)] | None = None

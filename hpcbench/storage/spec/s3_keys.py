@@ -11,6 +11,7 @@ from hpcbench.errors import UserError
 from hpcbench.files import typed_path
 
 NAMES = ("access_key_id", "secret_access_key", "session_token")
+VARIABLES = tuple(f"AWS_{name.upper()}" for name in NAMES)
 _IN_A_SETTING = re.compile(
     rf"""({"|".join(NAMES)})(?:=.*|["']?\s*:\s*(?:"[^"]*"|'[^']*'|[^,}}]*))""", re.I | re.S
 )
@@ -48,17 +49,28 @@ def without_keys(setting: str) -> str:
 
 def find(endpoint: str | None, root: str) -> Keys:
     """From the workload, the variables or the credentials file. A cloud's metadata service is never asked."""
-    if stored := os.environ.get(_variable(endpoint, root)):
-        return Keys(**json.loads(stored))
-    from_variables = {f"aws_{name}": os.environ.get(f"AWS_{name.upper()}") for name in NAMES}
-    for source in (lambda: from_variables, _profile):
-        key, secret, token = (source().get(f"aws_{name}") for name in NAMES)
+    for source in (
+        lambda: json.loads(os.environ.get(_variable(endpoint, root)) or "{}"),
+        _variables,
+        _profile,
+    ):
+        found = source()
+        key, secret, token = ((found.get(name) or "").strip() for name in NAMES)
         if key and secret:
-            return Keys(key.strip(), secret.strip(), token or None)
+            # These two go into headers as they are.
+            if not re.fullmatch(r"[!-~]+", key + token):
+                raise UserError(
+                    "the S3 access key's ID or session token holds a space, a line break or a stray sign."
+                )
+            return Keys(key, secret, token or None)
     raise UserError(
         "no S3 keys were found. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE. "
         "Keys in storage_options are never stored, so they do not reach a later command or an SSH host."
     )
+
+
+def _variables() -> dict[str, str]:
+    return {name: os.environ.get(variable, "") for name, variable in zip(NAMES, VARIABLES, strict=True)}
 
 
 def _profile() -> dict[str, str]:
@@ -70,4 +82,4 @@ def _profile() -> dict[str, str]:
         # Its own message would quote the line, which may hold a key.
         raise UserError(f"{file} is not a file of AWS credentials.") from None
     name = os.environ.get("AWS_PROFILE") or "default"
-    return dict(profiles[name]) if name in profiles else {}
+    return {key: profiles.get(name, f"aws_{key}", fallback="") for key in NAMES}

@@ -1,40 +1,34 @@
 """A bucket of an S3 server."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice
 
 from hpcbench.storage.fs.reader import Buffer, Damaged, Source
-from hpcbench.storage.fs.s3_client import S3Client
+from hpcbench.storage.fs.s3.answers import WHOLE_BYTES, Fetched
+from hpcbench.storage.fs.s3.client import S3Client
+from hpcbench.storage.fs.s3.uploads import PART_BYTES
 from hpcbench.storage.spec.dataset_layout import hashed
 from hpcbench.storage.spec.options import Storage
 
-# An object that is read whole takes one request up to this size. Beyond it, reads and writes go by parts.
-WHOLE_BYTES = 32 * 2**20
-PART_BYTES = 8 * 2**20
-_MOST_PARTS = 9_000
-_PARTS_AT_ONCE = 4
 # Asked for on opening, since every format has a header.
-_HEAD_BYTES = 4096
+_HEAD = range(4096)
 _OWNER = "hpcbench"
 
 
 class ObjectSource(Source):
+    """One that is opened whole may lie in the buffer, so it must be closed before the buffer serves another."""
+
     def __init__(self, store: "ObjectStore", path: str, buffer: Buffer, whole: bool) -> None:
         self.path, self.buffer, self._store, self._key = path, buffer, store, store.key(path)
-        self._held = memoryview(b"")
-        store.client.call(path, self._take_whole if whole else self._take_head)
+        self.size, view = self._get(None if whole else _HEAD)
+        self._held = view.toreadonly() if whole else memoryview(view.tobytes())
         if not self.size:
             raise Damaged("is empty")
 
-    def _take_whole(self) -> None:
-        answer = self._store.client.plain.get(self._key)
-        self.size = answer.range[1]
-        if self.size <= WHOLE_BYTES:
-            self._held = memoryview(answer.bytes())
-
-    def _take_head(self) -> None:
-        answer = self._store.client.plain.get(self._key, options={"range": (0, _HEAD_BYTES)})
-        self.size, self._held = answer.meta["size"], memoryview(answer.bytes())
+    def _get(self, span: range | None) -> Fetched:
+        client = self._store.client
+        return client.call(self.path, partial(client.reader.get, self._key, span, self.buffer))
 
     def sibling(self, ending: str) -> Source:
         return self._store.open(self.path + ending, self.buffer)
@@ -43,13 +37,11 @@ class ObjectSource(Source):
         self._held = memoryview(b"")
 
     def read(self, offset: int, length: int) -> memoryview:
-        stop, client = offset + length, self._store.client
-        if stop <= len(self._held):
+        stop = offset + length
+        if stop <= len(self._held) or not length:
             view = self._held[offset:stop]
         elif stop <= self.size:
-            view = memoryview(
-                client.call(self.path, lambda: client.plain.get_range(self._key, start=offset, end=stop))
-            )
+            view = self._get(range(offset, stop)).view
         if stop > self.size or len(view) != length:
             raise Damaged(f"is truncated: it ends before byte {stop:,}")
         self.buffer.bytes_read += length
@@ -80,7 +72,7 @@ class ObjectStore:
         def list_the_rest() -> None:
             # Keys come in order, so another try goes on from the last.
             last = next(reversed(sizes), None)
-            for page in self.client.plain.list(prefix or None, offset=last, chunk_size=1000):
+            for page in self.client.library.list(prefix or None, offset=last, chunk_size=1000):
                 sizes.update((one["path"], one["size"]) for one in page)
 
         self.client.call(folder, list_the_rest)
@@ -91,29 +83,17 @@ class ObjectStore:
         self, path: str, size: int, content: Callable[[], Iterable[bytes | memoryview]], durable: bool = True
     ) -> None:
         key, client = self.key(path), self.client
-        attributes = {_OWNER: self._mark(path)}
-
-        def in_one() -> None:
-            client.plain.put(key, b"".join(map(bytes, content())), attributes=attributes, use_multipart=False)
-
-        def in_parts() -> None:
-            # Each piece is copied, since its maker reuses the memory while the part is still on its way.
-            pieces, part = map(bytes, content()), max(PART_BYTES, -(-size // _MOST_PARTS))
-            client.insistent.put(
-                key,
-                pieces,
-                attributes=attributes,
-                use_multipart=True,
-                chunk_size=part,
-                max_concurrency=_PARTS_AT_ONCE,
-            )
-
-        client.call(path, in_one if size <= PART_BYTES else in_parts)
+        metadata = {_OWNER: self._mark(path)}
+        if size > PART_BYTES:
+            return client.uploads.send(key, size, content(), metadata, partial(client.call, path))
+        # Each piece is copied, since its maker reuses the memory.
+        whole = b"".join(map(bytes, content()))
+        client.call(path, lambda: client.library.put(key, whole, attributes=metadata, use_multipart=False))
 
     def is_ours(self, path: str) -> bool:
         try:
             answer = self.client.call(
-                path, lambda: self.client.plain.get(self.key(path), options={"head": True})
+                path, lambda: self.client.library.get(self.key(path), options={"head": True})
             )
         except FileNotFoundError:
             return False
@@ -122,7 +102,7 @@ class ObjectStore:
     def delete(self, paths: Iterable[str]) -> None:
         rest = iter(paths)
         while some := list(islice(rest, 1000)):
-            self.client.call(some[0], lambda: self.client.plain.delete([self.key(path) for path in some]))
+            self.client.call(some[0], lambda: self.client.library.delete([self.key(path) for path in some]))
 
     def free_bytes(self, folder: str) -> None:
         return None
