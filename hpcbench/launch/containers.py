@@ -18,7 +18,7 @@ _PASSED = (
     "SLURM_NTASKS SLURM_PROCID SLURM_LOCALID SLURM_RESTART_COUNT SLURM_CPUS_PER_TASK SUBMITIT_EXECUTOR "
     "CUDA_VISIBLE_DEVICES HIP_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES USER"
 )
-_NETWORK_SETTINGS = r"^(NCCL|RCCL|GLOO|UCX|FI)_"
+_PASSED_FAMILIES = r"^(NCCL|RCCL|GLOO|UCX|FI|AWS|HPCBENCH_S3_KEYS)_"
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ def _engine_options(runtime: str, gpus: str | None, policy: Policy) -> list[str]
 def _engine_preamble(runtime: str) -> list[str]:
     lines = [
         "[ ! -d /dev/infiniband ] || options+=(--device=/dev/infiniband)",
-        f"for name in $(compgen -e | grep -E '{_NETWORK_SETTINGS}'); do options+=(\"--env=$name\"); done",
+        f"for name in $(compgen -e | grep -E '{_PASSED_FAMILIES}'); do options+=(\"--env=$name\"); done",
     ]
     if runtime == "docker":
         # So that records belong to the user, who keeps the groups that may open the GPUs.

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from math import ceil
 from typing import Any
 
+from hpcbench.errors import UserError
 from hpcbench.inputs.units import format_duration
 from hpcbench.measure.settings import TINY
 from hpcbench.plan import covering
@@ -110,6 +111,7 @@ def _fit(
     entry, definition = benchmark.entry, benchmark.definition
     place = _place(benchmark, request, nodes, on.gpus)
     needs = definition.needs(benchmark.options, place)
+    _refuse_stored_secrets(benchmark, needs, request)
     slots = 1 if definition.external and benchmark.plan != "per_gpu" else max(on.gpus, 1)
     device = "gpu" if on.gpus and not request.on_cpu else "cpu"
     # Another program's size is not ours to shrink.
@@ -156,6 +158,18 @@ def _fit(
         row = row.model_copy(update={"skipped": reason})
     asked = _asked(benchmark, cpus, memory_mib, on, pool, request)
     return Fit(row, on, *asked, needs, definition.data(benchmark.options, place) is not None)
+
+
+def _refuse_stored_secrets(benchmark: Benchmark, needs: Needs, request: Request) -> None:
+    for where, env in (
+        (f"{benchmark.name}.env", benchmark.entry.env),
+        ("the policy's env", request.policy.env),
+    ):
+        if names := ", ".join(name for name in needs.secrets if name in env):
+            raise UserError(
+                f"{where} sets {names}, and would be stored with the run. "
+                f"Export the keys of {benchmark.name} in your shell instead: its jobs inherit them."
+            )
 
 
 def _identity(benchmark: Benchmark, device: str) -> dict[str, Any]:

@@ -61,6 +61,8 @@ class Needs:
     least_gpu_memory_mib: int | None = None
     # Why it cannot run in this place. The row is then skipped.
     obstacle: str | None = None
+    # The variables in which it finds its keys. They are refused under `env`, which is stored.
+    secrets: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -121,6 +121,8 @@ def test_the_environment_of_sbatch():
                 "--ipc=host",
                 "--network=host",
                 "--env=NCCL_DEBUG",
+                "--env=AWS_SECRET_ACCESS_KEY",
+                "--env=HPCBENCH_S3_KEYS_0A",
                 "--env=SLURM_NODEID",
                 "--volume",
             ],
@@ -134,7 +136,8 @@ def test_what_a_container_runtime_is_given(tmp_path, runtime, gpus, expected):
     (tmp_path / runtime).chmod(0o755)
     folder = tmp_path / "a $(b) 'c'"
     folder.mkdir()
-    policy = Policy(container={"runtime": runtime, "image": "my image"}, setup=["export NCCL_DEBUG=INFO"])
+    setup = ["export NCCL_DEBUG=INFO AWS_SECRET_ACCESS_KEY=s HPCBENCH_S3_KEYS_0A=k"]
+    policy = Policy(container={"runtime": runtime, "image": "my image"}, setup=setup)
     start = node_start(policy, gpus, [folder, tmp_path / "absent"])
     script = "\n".join([f"PATH={tmp_path}:$PATH", *start.preamble, f"{start.python} -m x"])
     words = subprocess.check_output(["bash", "-c", script], text=True).splitlines()

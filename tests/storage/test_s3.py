@@ -212,6 +212,20 @@ def test_a_suite_s_keys_reach_no_file_and_clean_empties_the_bucket(hpcbench, buc
     assert bucket.objects() == {}
 
 
+@pytest.mark.parametrize("benchmark", ["io-unet3d", "io-client"])
+@pytest.mark.parametrize("place", ["suite", "policy"])
+def test_keys_under_env_are_refused_before_anything_is_stored(hpcbench, tmp_path, benchmark, place):
+    env = {"env": {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}}
+    (tmp_path / "site.yaml").write_text(json.dumps(env if place == "policy" else {}))
+    chosen = write_suite(tmp_path, include=["storage"], **{benchmark: env} if place == "suite" else {})
+    chosen = [*chosen, "--select", benchmark, "--tiny", "--policy", "site.yaml"]
+    storage = "storage={storage_root: 's3://bench', storage_options: {endpoint_url: 'http://127.0.0.1'}}"
+    said = hpcbench("run", *chosen, "--set", f"{benchmark}.options.{storage}", code=2).stderr
+    assert "sets AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY" in said and SECRET not in said
+    assert not (tmp_path / "hpcbench-data").exists()
+    assert benchmark in hpcbench("run", *chosen, "--dry-run").stdout
+
+
 @given(st.text("abcXYZ019+/=", min_size=12, max_size=20), st.sampled_from(["{}", "'{}'", '"{}"']))
 def test_a_stored_setting_loses_its_keys_and_nothing_else(secret, quoted):
     value = quoted.format(secret)

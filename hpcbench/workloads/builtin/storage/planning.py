@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hpcbench.errors import UserError
+from hpcbench.storage.spec import s3_keys
 from hpcbench.storage.spec.dataset_layout import Recipe, hashed
 from hpcbench.storage.spec.dlio_keys import note_once
 from hpcbench.storage.spec.folders import folder_from, home_of
@@ -149,6 +150,7 @@ def needs(options: StorageOptions, place: Place) -> Needs:
         + runs * _slowest_seconds(largest)
         + options.find_max_ranks * written / _SLOW_BYTES_PER_S,
         written_bytes=max(0, written),
+        secrets=s3_keys.VARIABLES if job.uses_s3 else (),
     )
 
 

@@ -3,7 +3,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from hpcbench.inputs.strict import Bytes, Count, Duration
-from hpcbench.storage.spec.folders import Folder, folder_from, home_of
+from hpcbench.storage.spec import s3_keys
+from hpcbench.storage.spec.folders import Folder, ObjectFolder, folder_from, home_of
 from hpcbench.storage.spec.options import Storage
 from hpcbench.workloads.common.leftovers import Leftovers
 from hpcbench.workloads.definition import Definition, Needs, Options, Place, Reading, Scaling
@@ -33,7 +34,7 @@ def folder_of(options: ClientOptions, place: Place) -> Folder:
 
 
 def _needs(options: ClientOptions, place: Place) -> Needs:
-    folder_of(options, place)
+    folder = folder_of(options, place)
     return Needs(
         gpu="none",
         alone=True,
@@ -41,6 +42,7 @@ def _needs(options: ClientOptions, place: Place) -> Needs:
         cpus=min(32, 2 * options.streams),
         memory_mib=2048 + 64 * options.streams,
         seconds=180 + options.patience + 2 * options.rounds * options.size / _SLOW_BYTES_PER_S,
+        secrets=s3_keys.VARIABLES if isinstance(folder, ObjectFolder) else (),
     )
 
 
