@@ -1,9 +1,10 @@
 """Bytes per CPU-second of the client: `hpcbench dlio` on S3, beside bare boto3 and obstore loops.
 
 All three read the same objects from a server on the loopback, one request at a time. hpcbench also checks each
-object's CRC. Its start-up is left out by timing its loader in this process.
+object's CRC. Its start-up is left out by timing its loader in this process. The goals are for plain HTTP.
 """
 
+import io
 import os
 import tempfile
 import time
@@ -11,27 +12,42 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
+from boto3.s3.transfer import TransferConfig
+
 from benchmarks._harness import Goals
 from hpcbench.storage import standalone
 from hpcbench.storage.dataset.datasets import dataset_of
 from hpcbench.storage.emulator.loader import Loader
 from hpcbench.storage.emulator.sampler import Share
+from hpcbench.storage.fs.s3.object_store import ObjectStore
+from hpcbench.storage.fs.s3.uploads import PART_BYTES
 from hpcbench.storage.fs.store import store_of
-from hpcbench.storage.spec.options import StorageOptions
+from hpcbench.storage.spec.options import Storage, StorageOptions
 from tests.storage.s3_server import Bucket, serving
 
 ROUNDS = 9
 # A title, the objects' size and number, and the goal in times boto3's.
 CASES = (("150 KB", 150_000, 400, 5), ("20 MB", 20_000_000, 16, 0.75))
+UPLOAD_BYTES = 128 * 2**20
 
 
-def cpu_seconds(read: Callable[[], object]) -> float:
+def cpu_seconds(work: Callable[[], object]) -> float:
     began = time.process_time()
-    read()
+    work()
     return time.process_time() - began
 
 
-def compare(bucket: Bucket, title: str, size: int, count: int, goal: float, goals: Goals) -> None:
+def race(title: str, size: int, clients: dict[str, Callable[[], object]]) -> float:
+    """Prints each one's rate, and gives hpcbench's over boto3's."""
+    rounds = [{name: cpu_seconds(work) for name, work in clients.items()} for _ in range(ROUNDS)]
+    ratios = {name: median(one["boto3"] / one[name] for one in rounds) for name in clients}
+    rates = {name: size / median(one[name] for one in rounds) / 1e6 for name in clients}
+    figures = (f"{name} {rates[name]:.0f} ({ratios[name]:.2f} times)" for name in clients)
+    print(f"{title}, MB per CPU-second: {', '.join(figures)}")
+    return ratios["hpcbench"]
+
+
+def reading(bucket: Bucket, title: str, size: int, count: int) -> float:
     dataset = {
         "format": "npz",
         "num_files_train": count,
@@ -39,7 +55,9 @@ def compare(bucket: Bucket, title: str, size: int, count: int, goal: float, goal
         "data_folder": str(size),
     }
     reader = {"batch_size": 8, "read_threads": 0}
-    options = StorageOptions.model_validate({"dataset": dataset, "reader": reader, "storage": bucket.storage})
+    options = StorageOptions.model_validate(
+        {"dataset": dataset, "reader": reader, "train": {"computation_time": 1}, "storage": bucket.storage}
+    )
     job = standalone.job_here(options, title)
     dataset_of(job).generate(lambda size: None, 2)
     names = dataset_of(job).find("train", count)
@@ -59,20 +77,39 @@ def compare(bucket: Bucket, title: str, size: int, count: int, goal: float, goal
         "boto3": lambda: sum(len(bucket.get(key)) for key in keys),
         "obstore": lambda: sum(len(bare.get(key).bytes()) for key in keys),
     }
-    rounds = [{name: cpu_seconds(read) for name, read in readers.items()} for _ in range(ROUNDS)]
-    rates = (f"{name} {size * count / median(one[name] for one in rounds) / 1e6:.0f}" for name in readers)
-    print(f"{title} objects, MB per CPU-second: {', '.join(rates)}")
-    ratio = median(one["boto3"] / one["hpcbench"] for one in rounds)
-    goals.check(f"{title} objects: reading, times boto3's", ratio, least=goal)
+    return race(f"reading {title}", size * count, readers)
+
+
+def writing(bucket: Bucket, title: str) -> None:
+    """One object in parts, four at a time."""
+    store, content = (
+        ObjectStore(bucket.name, Storage.model_validate(bucket.storage)),
+        os.urandom(UPLOAD_BYTES),
+    )
+    parts = TransferConfig(multipart_chunksize=PART_BYTES, max_concurrency=4)
+    writers = {
+        "hpcbench": lambda: store.create(f"s3://{bucket.name}/up", UPLOAD_BYTES, lambda: [content]),
+        "boto3": lambda: bucket.client.upload_fileobj(io.BytesIO(content), bucket.name, "up", Config=parts),
+        "obstore": lambda: store.client.library.put("up", content, chunk_size=PART_BYTES, max_concurrency=4),
+    }
+    race(f"writing {title}", UPLOAD_BYTES, writers)
 
 
 def main() -> None:
     os.environ["no_proxy"] = "*"
     goals = Goals()
-    with tempfile.TemporaryDirectory(prefix="hpcbench-s3-") as folder, serving(Path(folder)) as server:
-        bucket = Bucket(server, "bench")
-        for case in CASES:
-            compare(bucket, *case, goals)
+    for tls in (False, True):
+        with (
+            tempfile.TemporaryDirectory(prefix="hpcbench-s3-") as folder,
+            serving(Path(folder), tls) as server,
+        ):
+            os.environ |= {"AWS_CA_BUNDLE": server.authority} if tls else {}
+            bucket, way = Bucket(server, "bench"), "over TLS" if tls else "over HTTP"
+            for title, size, count, goal in CASES:
+                ratio = reading(bucket, f"{title} objects {way}", size, count)
+                if not tls:
+                    goals.check(f"{title} objects: reading, times boto3's", ratio, least=goal)
+            writing(bucket, f"in parts {way}")
     goals.finish()
 
 

@@ -305,7 +305,8 @@ def test_an_open_object_keeps_its_header_while_the_buffer_serves_others(bucket):
 
 @given(st.lists(st.binary(max_size=30), max_size=8), st.integers(1, 20))
 def test_parts_hold_the_pieces_in_order_and_only_the_last_is_short(pieces, size):
-    parts = [bytes.fromhex(tag) for tag in _in_parts(pieces, size, lambda number, part: part.hex())]
+    rooms = [memoryview(bytearray(size)) for _ in range(3)]
+    parts = [bytes.fromhex(tag) for tag in _in_parts(pieces, rooms, lambda number, part: part.hex())]
     assert b"".join(parts) == b"".join(pieces) and all(parts)
     assert all(len(part) == size for part in parts[:-1])
 

@@ -4,10 +4,10 @@ import mmap
 import re
 import ssl
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import count
 from queue import SimpleQueue
 from typing import Any
 from urllib.parse import unquote
@@ -33,6 +33,8 @@ Insist = Callable[[Callable[[], Any]], Any]
 class Uploads:
     def __init__(self, address: Address, signer: Signer, timeout: float) -> None:
         self._address, self._signer, self._pool = address, signer, _pool(address, timeout)
+        # Kept between uploads, since fresh memory costs more than the copy into it.
+        self._idle_rooms: deque[list[memoryview]] = deque()
 
     def send(
         self,
@@ -48,12 +50,21 @@ class Uploads:
             return str(insist(partial(self._put, key, upload | {"partNumber": str(number)}, part)))
 
         try:
-            tags = _in_parts(pieces, max(PART_BYTES, -(-size // _MOST_PARTS)), send_part)
+            rooms = self._rooms(max(PART_BYTES, -(-size // _MOST_PARTS)))
+            tags = _in_parts(pieces, rooms, send_part)
+            self._idle_rooms.append(rooms)
             insist(partial(self._complete, key, upload, tags))
         except Exception:
             with suppress(Refusal, Unusable, OSError):
                 self._request("DELETE", key, upload)
             raise
+
+    def _rooms(self, part_bytes: int) -> list[memoryview]:
+        """One for each part that may be on its way."""
+        with suppress(IndexError):
+            if len((rooms := self._idle_rooms.pop())[0]) == part_bytes:
+                return rooms
+        return [memoryview(mmap.mmap(-1, part_bytes, mmap.MAP_PRIVATE)) for _ in range(_PARTS_AT_ONCE)]
 
     def _begin(self, key: str, metadata: dict[str, str]) -> str:
         headers = {f"x-amz-meta-{name}": value for name, value in metadata.items()}
@@ -101,13 +112,13 @@ class Uploads:
 
 
 def _in_parts(
-    pieces: Iterable[bytes | memoryview], part_bytes: int, send: Callable[[int, memoryview], str]
+    pieces: Iterable[bytes | memoryview], rooms: list[memoryview], send: Callable[[int, memoryview], str]
 ) -> list[str]:
     """Sends a few parts at a time, in threads that nothing waits for, and gives their tags in order."""
     tags: dict[int, str] = {}
     free: SimpleQueue[memoryview | Exception] = SimpleQueue()
-    for _ in range(_PARTS_AT_ONCE):
-        free.put(memoryview(mmap.mmap(-1, part_bytes, mmap.MAP_PRIVATE)))
+    for room in rooms:
+        free.put(room)
 
     def send_and_free(number: int, room: memoryview, length: int) -> None:
         try:
@@ -121,10 +132,9 @@ def _in_parts(
             raise room
         return room
 
-    numbers = count(1)
-    for room, length in _filled(pieces, free_room):
-        threading.Thread(target=send_and_free, args=(next(numbers), room, length), daemon=True).start()
-    for _ in range(_PARTS_AT_ONCE):
+    for number, (room, length) in enumerate(_filled(pieces, free_room), 1):
+        threading.Thread(target=send_and_free, args=(number, room, length), daemon=True).start()
+    for _ in rooms:
         free_room()
     return [tags[number] for number in sorted(tags)]
 
