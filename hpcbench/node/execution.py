@@ -43,6 +43,8 @@ from hpcbench.records.scratch import Scratch
 POLL_S = 0.25
 # How long a failed node waits for its peers' records, since its own exit makes srun kill them.
 PEER_GRACE_S = 12.0
+# How long a command may last after one of its processes has failed. A thread on a hung mount keeps it for ever.
+LINGER_S = 10.0
 
 
 class _Interrupted(Exception):
@@ -156,7 +158,8 @@ class Execution:
                         inquiry.explain(
                             "".join(child.tail for child in running), timed_out=interruption.message
                         )
-                    for child in running:
+                for child, slots in running.items():
+                    if interruption or any(self.reports[slot].failed_for(LINGER_S) for slot in slots):
                         child.stop()
                 for child in [child for child in running if child.code is not None]:
                     Scratch(scratch).mark_ready(running[child].start)
@@ -215,7 +218,7 @@ class Execution:
                 elif event["event"] == "result":
                     report.result = Result(**fields)
                 elif event["event"] == "failure":
-                    report.failure = report.failure or Failure(**fields)
+                    report.fail(Failure(**fields))
                 self.recorder.write({"event": event["event"], "slot": slot} | event)
 
     def _new_events(self, scratch: Path, slot: int) -> list[dict[str, Any]]:

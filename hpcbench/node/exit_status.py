@@ -40,6 +40,16 @@ class Report:
     failure: Failure | None = None
     # False for a program that is judged by its exit code alone.
     rated: bool = True
+    _failed_at: float = math.inf
+
+    def fail(self, failure: Failure) -> None:
+        """The first counts."""
+        if self.failure is None:
+            self.failure = failure
+            self._failed_at = time.monotonic() if Outcome(failure.outcome).failed else math.inf
+
+    def failed_for(self, seconds: float) -> bool:
+        return time.monotonic() - self._failed_at > seconds
 
     @property
     def has_result(self) -> bool:

@@ -1,7 +1,9 @@
 import json
+import shutil
 import signal
 import subprocess
 import uuid
+from pathlib import Path
 
 import pytest
 
@@ -135,3 +137,13 @@ def test_a_run_whose_creation_was_cut_short_does_not_hold_its_name(hpcbench, tmp
     (runs / "b/notes").touch()
     assert "is in the way" in hpcbench("run", *suite, "--run-name", "b", code=2).stderr
     assert (runs / "b/notes").exists()
+
+
+def test_a_process_that_has_failed_and_cannot_end_is_not_waited_for(hpcbench, tmp_path):
+    shutil.copy(Path(__file__).with_name("stuck.py"), tmp_path)
+    suite = write_suite(
+        tmp_path, stuck={"workload": "stuck:definition", "max_duration": "1h"}, next=command()
+    )
+    done = hpcbench("run", *suite, "--json", code=1)
+    assert [row["outcomes"] for row in rows_of(done).values()] == [{"failed": 1}, {"ok": 1}]
+    assert "its storage hangs" in hpcbench("check", code=1).stdout
