@@ -152,8 +152,9 @@ class Execution:
                 for child in running:
                     child.follow()
                 self._forward_events(scratch, monitors)
-                if interruption is None and (interruption := self._interruption(deadline, inquiry)):
-                    if interruption.outcome is Outcome.TIMEOUT and self._has_group:
+                if interruption is None:
+                    interruption = self._interruption(deadline, inquiry)
+                    if interruption and interruption.outcome is Outcome.TIMEOUT and self._has_group:
                         # While the ranks still stand where they hung.
                         inquiry.explain(
                             "".join(child.tail for child in running), timed_out=interruption.message

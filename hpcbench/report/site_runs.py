@@ -17,8 +17,8 @@ from hpcbench.results import inventory, netcdf
 from hpcbench.results.model import Results, RunInfo
 from hpcbench.results.site_folder import DEFAULT_NAMES, PRIVATE, checksum, site_files, slug
 
-# Files are read before any is drawn, to find copies and retests. This much of them is kept in memory meanwhile.
-_KEPT_BYTES = 64 * 2**20
+# Files are read before any is drawn, to find copies and retests. This much of their arrays is kept meanwhile.
+_KEPT_BYTES = 128 * 2**20
 
 
 @dataclass(eq=False)
@@ -111,7 +111,9 @@ class SiteRuns:
         own_sum, results = self.at_hand.get(file, ("", None))
         if not (results and own_sum == summed):
             results = netcdf.read(file)
-            self._room -= file.stat().st_size
+            self._room -= sum(
+                it.values.nbytes for group in results.groups.values() for it in group.variables.values()
+            )
         early = inventory.GROUPS["node"] not in results.groups
         kept = results if self._room > 0 or own_sum else None
         return Source(file, name, folder, key, results.info, results.hosts, early, results=kept)

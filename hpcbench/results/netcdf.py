@@ -1,16 +1,14 @@
-"""results.nc and exports. netCDF4 is called directly: xarray takes several times as long to read."""
+"""results.nc and exports. Neither reading nor writing goes through xarray, which takes several times as long."""
 
 import hashlib
 import json
-import math
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, fields, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import netCDF4
 import numpy as np
 from pydantic import TypeAdapter
 
@@ -21,6 +19,9 @@ from hpcbench.results.group import Group, Variable, table
 from hpcbench.results.model import FORMAT_VERSION, Declared, Problem, Results
 from hpcbench.results.root import from_root, root_dataset, with_units
 from hpcbench.results.validation import validate
+
+if TYPE_CHECKING:
+    from hpcbench.results.netcdf_image import Image
 
 MAX_FILE_BYTES = 2**30
 MAX_UNPACKED_BYTES = 2**31
@@ -35,6 +36,9 @@ _Arrays = dict[str, Variable]
 
 def to_bytes(results: Results) -> bytes:
     """Equal results give equal bytes. Built on local disk, since HDF5's locks fail on some shared ones."""
+    # Writing and reading each import their own library, since a command often needs only one.
+    import netCDF4
+
     groups = {"": root_dataset([results], [results.info.name])}
     groups |= {path: with_units([results], path, dataset) for path, dataset in results.groups.items()}
     groups["problems"] = table([vars(problem) for problem in results.problems], "problem")
@@ -107,8 +111,10 @@ def _is_worth_compressing(values: np.ndarray) -> bool:
 
 def _runs(flat: np.ndarray) -> tuple[list[Any], np.ndarray]:
     """Each stretch of equal values, and its length. A fleet's texts are mostly the same from GPU to GPU."""
-    starts = np.flatnonzero(np.concatenate([np.ones(len(flat[:1]), bool), flat[1:] != flat[:-1]]))
-    return flat[starts].tolist(), np.diff(starts, append=len(flat))
+    is_edge = np.ones(len(flat) + 1, bool)
+    is_edge[1:-1] = flat[1:] != flat[:-1]
+    edges = is_edge.nonzero()[0]
+    return flat[edges[:-1]].tolist(), edges[1:] - edges[:-1]
 
 
 def _packed(texts: np.ndarray) -> np.ndarray:
@@ -142,14 +148,15 @@ def read(path: Path, wanted: Callable[[str], bool] = lambda group: group != "dev
 
 
 def from_bytes(content: bytes, source: str, wanted: Callable[[str], bool]) -> Results:
+    from hpcbench.results.netcdf_image import Image
+
     body, seal, digest = memoryview(content)[:-64], content[-64 - len(SEAL) : -64], content[-64:]
     if not content.startswith(_SIGNATURE):
         raise UserError(f"{source} is not a results.nc file or an export.")
     if seal == SEAL and hashlib.sha256(body[: -len(SEAL)]).hexdigest().encode() != digest:
         raise UserError(f"{source} is damaged: its checksum does not match. Copy or collect it again.")
     try:
-        with netCDF4.Dataset("results.nc", memory=content) as file:
-            return _parse(file, source, wanted)
+        return _parse(Image(content), source, wanted)
     except (
         OSError,
         RuntimeError,
@@ -163,20 +170,24 @@ def from_bytes(content: bytes, source: str, wanted: Callable[[str], bool]) -> Re
         raise UserError(f"{source} is damaged, or is not hpcbench's ({reason}).") from None
 
 
-def _parse(file: Any, source: str, wanted: Callable[[str], bool]) -> Results:
-    if (version := int(file.getncattr("hpcbench_format"))) > FORMAT_VERSION:
+def _parse(file: "Image", source: str, wanted: Callable[[str], bool]) -> Results:
+    if (version := int(file.text("hpcbench_format"))) > FORMAT_VERSION:
         raise UserError(f"{source} has the newer format {version}. Upgrade hpcbench to read it.")
-    chosen = {path: group for path, group in _walk(file) if not path or wanted(path)}
-    variables = [variable for group in chosen.values() for variable in group.variables.values()]
-    if sum(math.prod(v.shape) * (1 if v.dtype == "S1" else 8) for v in variables) > MAX_UNPACKED_BYTES:
+    chosen = {path: group for path, group in file.groups.items() if not path or wanted(path)}
+    if sum(it.unpacked_bytes for group in chosen.values() for it in group.values()) > MAX_UNPACKED_BYTES:
         raise UserError(f"{source} unpacks past the limit of {MAX_UNPACKED_BYTES >> 30} GiB.")
-    arrays = {path: _read_group(group) for path, group in chosen.items()}
+    arrays = {
+        path: {name: _with_text(file.read(it)) for name, it in group.items()}
+        for path, group in chosen.items()
+    }
     info, rows = from_root({name: it.values for name, it in arrays.pop("").items()}, version)
     problems, earlier = (_problems(arrays.pop(path, {})) for path in ("problems", "earlier"))
     groups = {path: Group(variables) for path, variables in arrays.items() if path != "curves"}
-    results = Results(info, rows, problems, groups, dict(json.loads(file.private)), str(file.stamp))
+    results = Results(
+        info, rows, problems, groups, dict(json.loads(file.text("private"))), file.text("stamp")
+    )
     results.earlier = earlier
-    results.declared = dict(_declared(getattr(file, "declared", "{}")))
+    results.declared = dict(_declared(file.text("declared") if "declared" in file.attributes else "{}"))
     validate(results)
     return results
 
@@ -187,28 +198,15 @@ def _declared(text: str) -> dict[str, Declared]:
     return TypeAdapter(dict[str, Declared]).validate_json(text)
 
 
-def _walk(group: Any) -> Iterator[tuple[str, Any]]:
-    yield group.path.strip("/"), group
-    for child in group.groups.values():
-        yield from _walk(child)
-
-
-def _read_group(group: Any) -> _Arrays:
-    arrays = {}
-    for name, variable in group.variables.items():
-        variable.set_auto_maskandscale(False)
-        variable.set_auto_chartostring(False)
-        values, dimensions = variable[...], variable.dimensions
-        if values.dtype == "S1":
-            values, dimensions = _unpacked(values), dimensions[:-1]
-        arrays[name] = Variable(dimensions, values)
-    return arrays
-
-
-def _unpacked(characters: np.ndarray) -> np.ndarray:
-    firsts, lengths = _runs(np.ascontiguousarray(characters).view(f"S{characters.shape[-1]}").ravel())
+def _with_text(variable: Variable) -> Variable:
+    """Characters become texts."""
+    dimensions, characters, _ = variable
+    if characters.dtype != "S1":
+        return variable
+    firsts, lengths = _runs(characters.view(f"S{characters.shape[-1]}").ravel())
     decoded = {raw: raw.decode(errors="replace") for raw in set(firsts)}
-    return np.array([decoded[raw] for raw in firsts], object).repeat(lengths).reshape(characters.shape[:-1])
+    texts = np.array([decoded[raw] for raw in firsts], object).repeat(lengths)
+    return Variable(dimensions[:-1], texts.reshape(characters.shape[:-1]))
 
 
 def _problems(arrays: _Arrays) -> list[Problem]:
