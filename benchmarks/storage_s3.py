@@ -88,7 +88,7 @@ def writing(bucket: Bucket, title: str) -> None:
     )
     parts = TransferConfig(multipart_chunksize=PART_BYTES, max_concurrency=4)
     writers = {
-        "hpcbench": lambda: store.create(f"s3://{bucket.name}/up", UPLOAD_BYTES, lambda: [content]),
+        "hpcbench": lambda: store.create(f"s3://{bucket.name}/up", UPLOAD_BYTES, [content], True),
         "boto3": lambda: bucket.client.upload_fileobj(io.BytesIO(content), bucket.name, "up", Config=parts),
         "obstore": lambda: store.client.library.put("up", content, chunk_size=PART_BYTES, max_concurrency=4),
     }

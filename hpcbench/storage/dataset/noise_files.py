@@ -23,7 +23,7 @@ def content(size: int, label: str) -> Iterator[bytes | memoryview]:
 
 
 def write(store: Store, path: str, size: int, label: str, durable: bool) -> None:
-    store.create(path, size, lambda: content(size, label), durable)
+    store.create(path, size, content(size, label), durable)
 
 
 def read(store: Store, path: str, size: int, buffer: Buffer) -> None:
@@ -37,16 +37,14 @@ def read(store: Store, path: str, size: int, buffer: Buffer) -> None:
             raise Damaged("is corrupt: its checksum is wrong")
 
 
-def ours_in(store: Store, folder: str, pattern: str) -> dict[str, int]:
-    """Their sizes, by path."""
-    named = (
-        (f"{folder}/{name}", size) for name, size in store.sizes(folder).items() if fnmatchcase(name, pattern)
-    )
+def ours_in(store: Store, folder: str, sizes: dict[str, int], pattern: str) -> dict[str, int]:
+    """Their sizes by path, from the folder's `sizes` by name."""
+    named = ((f"{folder}/{name}", size) for name, size in sizes.items() if fnmatchcase(name, pattern))
     return {path: size for path, size in named if store.is_ours(path)}
 
 
 def remove(store: Store, folder: str, pattern: str) -> int:
     """Returns the bytes freed."""
-    ours = ours_in(store, folder, pattern)
+    ours = ours_in(store, folder, store.sizes(folder), pattern)
     store.delete(ours)
     return sum(ours.values())

@@ -24,8 +24,8 @@ def require_room(job: Job) -> None:
     if not job.checkpoints_written:
         return
     store, folder = store_of(job.checkpoint_folder), str(job.checkpoint_folder)
-    there = {f"{folder}/{name}": size for name, size in store.sizes(folder).items()}
-    ours = noise_files.ours_in(store, folder, _NAMES)
+    sizes = store.sizes(folder)
+    there, ours = {f"{folder}/{name}" for name in sizes}, noise_files.ours_in(store, folder, sizes, _NAMES)
     needed, what = job.checkpoints_written * job.checkpoint_bytes, f"{job.checkpoints_written} checkpoint(s)"
     require_space(store, folder, needed, what, sum(ours.values()))
     for moment in job.checkpoint_moments() if there else ():

@@ -3,7 +3,7 @@
 import errno
 import os
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -38,14 +38,12 @@ class FileStore:
                     }
         return sizes
 
-    def create(
-        self, path: str, size: int, content: Callable[[], Iterable[bytes | memoryview]], durable: bool
-    ) -> None:
+    def create(self, path: str, size: int, content: Iterable[bytes | memoryview], durable: bool) -> None:
         folder = os.path.dirname(path)
         try:
             os.makedirs(folder, exist_ok=True)
             with open(path, "xb") as file:
-                pieces = iter(content())
+                pieces = iter(content)
                 # The mark goes out first, so that a file that was cut short is still known to be ours.
                 file.write(next(pieces))
                 file.flush()

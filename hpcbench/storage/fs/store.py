@@ -1,6 +1,6 @@
 """What the emulator asks of a file system and of an object store alike. A path is a folder's text, and a name."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Protocol
 
 from hpcbench.inputs.units import format_bytes
@@ -11,9 +11,6 @@ from hpcbench.storage.spec.options import Storage
 
 if TYPE_CHECKING:
     from hpcbench.storage.fs.s3.object_store import ObjectStore
-
-# Gives a file's content, from its start each time that it is called.
-Content = Callable[[], Iterable[bytes | memoryview]]
 
 
 class Store(Protocol):
@@ -26,7 +23,7 @@ class Store(Protocol):
     def sizes(self, folder: str) -> dict[str, int]:
         """The files in it and in its subfolders, by their names from it. Hidden ones are left out."""
 
-    def create(self, path: str, size: int, content: Content, durable: bool) -> None:
+    def create(self, path: str, size: int, content: Iterable[bytes | memoryview], durable: bool) -> None:
         """Nothing must have the name. What it leaves is hpcbench's own."""
 
     def is_ours(self, path: str) -> bool:

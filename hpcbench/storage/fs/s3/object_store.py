@@ -1,6 +1,6 @@
 """A bucket of an S3 server."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
 
@@ -79,15 +79,13 @@ class ObjectStore:
         names = ((key[len(prefix) :], size) for key, size in sizes.items())
         return {name: size for name, size in names if name.count("/") < 2 and "/." not in f"/{name}"}
 
-    def create(
-        self, path: str, size: int, content: Callable[[], Iterable[bytes | memoryview]], durable: bool = True
-    ) -> None:
+    def create(self, path: str, size: int, content: Iterable[bytes | memoryview], durable: bool) -> None:
         key, client = self.key(path), self.client
         metadata = {_OWNER: self._mark(path)}
         if size > PART_BYTES:
-            return client.uploads.send(key, size, content(), metadata, partial(client.call, path))
+            return client.uploads.send(key, size, content, metadata, partial(client.call, path))
         # Each piece is copied, since its maker reuses the memory.
-        whole = b"".join(map(bytes, content()))
+        whole = b"".join(map(bytes, content))
         client.call(path, lambda: client.library.put(key, whole, attributes=metadata, use_multipart=False))
 
     def is_ours(self, path: str) -> bool:
