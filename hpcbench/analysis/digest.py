@@ -13,8 +13,9 @@ from hpcbench.analysis.compare import QUALIFYING, UNREAL
 from hpcbench.analysis.finding import Evidence, Finding
 from hpcbench.analysis.node_states import STATES, blames_its_nodes, slow_rows
 from hpcbench.analysis.peer_stats import figures_of
+from hpcbench.analysis.speed.pool import is_rehearsal
 from hpcbench.cluster.hostlist import expand
-from hpcbench.results.model import Kind, Results, RowResult, RunInfo, caveats
+from hpcbench.results.model import CAVEATS, Kind, Results, RowResult, RunInfo, caveats
 from hpcbench.results.pooling import pool_rows
 
 # What is kept of a row. It is the same on most nights, so that a year of them is parsed once.
@@ -132,8 +133,8 @@ def _encodable(value: object) -> object:
 def labels_of(results: Results, retest: bool) -> list[str]:
     """Those that hold for the whole run. Where only some rows are tiny, those rows say so."""
     ran = [row for row in results.rows if row.outcomes]
-    flags = {"tiny": "tiny", "CPU rehearsal": "cpu", "imported": "imported"}
-    labels = [it for it in caveats(results.rows) if it not in flags or all(flags[it] in r.flags for r in ran)]
+    partial = {label for flag, label in CAVEATS.items() if not all(flag in row.flags for row in ran)}
+    labels = [it for it in caveats(results.rows) if it not in partial]
     return labels + ["retest"] * retest
 
 
@@ -158,7 +159,7 @@ def digest_of(
     rows = [_pooled([results.rows[at] for at in own]) for own in groups]
     arrays["interval_pct"] = np.array([row.interval_pct for row in rows])
     # A tiny row or a rehearsal says nothing of the hardware's speed.
-    arrays["full_size"] = np.array([{"tiny", "cpu"}.isdisjoint(row.flags) for row in rows])
+    arrays["full_size"] = np.array([not is_rehearsal(row) for row in rows])
     arrays["state"] = np.array([STATES.index(it) for it in states])
     kept = [finding for finding in findings if finding.level != "note"]
     slow = (it for it in kept if it.level == "fail" and blames_its_nodes(it) and slow_rows(it))

@@ -1,10 +1,12 @@
 """One thing that the judge has to say. It imports nothing heavy, since `health` gives findings too."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 # fail: a defect. watch: doubtful, and worth a retest.
 Level = Literal["fail", "watch", "note"]
+# The gravest first.
+LEVELS: tuple[Level, ...] = get_args(Level)
 Part = Literal["gpu", "node", "nic", "rail", "link", "leaf", "storage", "fleet"]
 # speed: cleared if a retest does not repeat it. defect: it stays until the part is repaired.
 # circumstance: something was not tested, through no fault of a node.

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
+from statistics import median
 
 import numpy as np
 
@@ -159,7 +160,7 @@ class History:
         self._ratios[at, tracks], self._widths[at, tracks] = ratios, widths[rows]
         if compared := sorted(ratios[np.isfinite(ratios)].tolist()):
             entry.compared, entry.lowest = len(compared), compared[0]
-            entry.typical = (compared[(len(compared) - 1) // 2] + compared[len(compared) // 2]) / 2
+            entry.typical = median(compared)
         entry.regressions = sorted(
             (
                 Change(run.rows[rows[it]], float(ratios[it]), run, int(widths[rows[it]]))

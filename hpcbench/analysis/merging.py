@@ -4,19 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
-from hpcbench.analysis.finding import KINDS, NODE_PARTS, Evidence, Finding
+from hpcbench.analysis.finding import KINDS, LEVELS, NODE_PARTS, Evidence, Finding
 from hpcbench.analysis.health import Fleet
 from hpcbench.analysis.sentences import listed
 from hpcbench.results.model import Results
 
-_LEVELS = {"fail": 0, "watch": 1, "note": 2}
 # A cause comes before what it causes.
 _CAUSES = ("wrong_answer", "health", "hot", "crash", "transport", "breach", "differs", "too_fast")
 _KINDS = {kind: at for at, kind in enumerate(dict.fromkeys((*_CAUSES, *KINDS)))}
 
 
 def _gravity(finding: Finding) -> tuple[int, int]:
-    return _LEVELS[finding.level], _KINDS.get(finding.kind, 1)
+    return LEVELS.index(finding.level), _KINDS.get(finding.kind, 1)
 
 
 def merged(findings: Iterable[Finding], results: Results, fleet: Fleet) -> list[Finding]:

@@ -1,5 +1,6 @@
 """Where the parts of a run's report lie: in pages of a site, or all in one file."""
 
+import base64
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,10 @@ _MOST_NODES_A_PAGE = 32
 def relinked(html: str, folder: str) -> str:
     """For a piece of HTML that is shown in another folder. Escaped text has no quotes, so only links match."""
     return str(html).replace('href="./', f'href="{folder}/')
+
+
+def data_url(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def nodes_per_page(sheets: Sequence[str]) -> int:

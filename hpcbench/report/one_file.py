@@ -1,6 +1,5 @@
 """Pages that carry their own styles and data, so that they can be sent by mail."""
 
-import base64
 from dataclasses import replace
 
 from markupsafe import Markup
@@ -8,6 +7,7 @@ from markupsafe import Markup
 from hpcbench.analysis.digest import hardware_of
 from hpcbench.report import charts, comparison_text, pages
 from hpcbench.report.gpu_csv import gpu_csv
+from hpcbench.report.links import data_url
 from hpcbench.report.node_sheets import NodeSheets
 from hpcbench.report.run_view import RunView
 from hpcbench.report.tabular import as_csv
@@ -23,9 +23,9 @@ def run_report(run: RunView) -> bytes:
     results = run.results
     table = netcdf.to_bytes(replace(results, groups={}, problems=[], private={}))
     downloads = {
-        "csv": _data_url("text/csv", as_csv(results).encode(errors="replace")),
-        "gpus": _data_url("text/csv", gpu_csv(run.standings).encode(errors="replace")),
-        "nc": _data_url("application/x-netcdf", table),
+        "csv": data_url("text/csv", as_csv(results).encode(errors="replace")),
+        "gpus": data_url("text/csv", gpu_csv(run.standings).encode(errors="replace")),
+        "nc": data_url("application/x-netcdf", table),
     }
     pairs = zip(run.tiles, NodeSheets(run).render(), strict=True)
     sheets = {it.host: sheet for it, sheet in pairs if len(run.tiles) <= MOST_SHEETS or it.state != "ok"}
@@ -53,7 +53,3 @@ def comparison_report(compared: comparison_text.Compared) -> bytes:
             for name in ("relation", "notes_on", "ENERGY_NOTE", "BESIDE_NOTE")
         },
     )
-
-
-def _data_url(kind: str, content: bytes) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content).decode()}"

@@ -8,6 +8,7 @@ import numpy as np
 from hpcbench.analysis.finding import Finding
 from hpcbench.analysis.node_states import blames_its_nodes, slow_rows
 from hpcbench.analysis.peer_stats import Figures, figures_in, figures_of, rank_figures_of
+from hpcbench.analysis.speed.crowd import middle
 from hpcbench.records.outcomes import Outcome
 from hpcbench.report.words import unit_words
 from hpcbench.results.model import Results
@@ -97,5 +98,4 @@ class Standings:
 
 
 def median_of(parts: list[np.ndarray]) -> float:
-    ordered = np.sort(np.concatenate(parts))
-    return float(ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
+    return middle(np.sort(np.concatenate(parts)))

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from hpcbench.analysis.finding import Finding
+from hpcbench.analysis.finding import LEVELS, Finding
 from hpcbench.analysis.node_states import node_states
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def _finding_gauges(findings: Sequence[Finding]) -> dict[str, tuple[str, Iterabl
     return {
         "findings": (
             "The number of findings of each level.",
-            [({"level": level}, levels[level]) for level in ("fail", "watch", "note")],
+            [({"level": level}, levels[level]) for level in LEVELS],
         ),
         "finding": (
             "The findings on each part.",

@@ -20,11 +20,10 @@ from hpcbench.report.peer_figures import Standings
 from hpcbench.report.tiles import tiles
 from hpcbench.report.verdict_text import headline, retest_command
 from hpcbench.report.words import failures_by_cause
-from hpcbench.results.model import Results
+from hpcbench.results.model import CAVEATS, Results
 from hpcbench.results.scaling import scaling_curves
 from hpcbench.results.score import totals
 
-_LABELLED = {"tiny": "tiny", "CPU rehearsal": "cpu", "imported": "imported"}
 _WITHOUT_ITS_SWEEP = "It retests a run that is not here, so its nodes have no healthy peers to be judged by."
 
 
@@ -66,7 +65,7 @@ class RunView:
         self._cards: dict[tuple[int, bool], Markup] = {}
         counts = Counter(flag for row in results.rows if row.measured for flag in row.flags)
         measured = sum(row.measured for row in results.rows)
-        self.labelled = labelled = {_LABELLED[label] for label in self.labels if label in _LABELLED}
+        self.labelled = labelled = {flag for flag, label in CAVEATS.items() if label in self.labels}
         # A flag that every row has is said once, under the table.
         self.common_flags = [
             it for it, count in counts.items() if count == measured > 1 and it not in labelled

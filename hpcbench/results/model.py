@@ -339,10 +339,13 @@ def is_complete(rows: list[RowResult]) -> bool:
     return all(row.complete for row in rows) and any(row.tested for row in rows)
 
 
+# By a row's flag: what a run is then called.
+CAVEATS = {"tiny": "tiny", "cpu": "CPU rehearsal", "imported": "imported"}
+
+
 def caveats(rows: list[RowResult]) -> list[str]:
     """Why a run must not be ranked beside real ones."""
     flags = {flag for row in rows if row.outcomes for flag in row.flags}
-    labels = {"tiny": "tiny", "cpu": "CPU rehearsal", "imported": "imported"}
-    return [label for flag, label in labels.items() if flag in flags] + ["incomplete"] * (
+    return [label for flag, label in CAVEATS.items() if flag in flags] + ["incomplete"] * (
         not is_complete(rows)
     )

@@ -20,7 +20,7 @@ _AS_WRITTEN = h5py.h5.INDEX_CRT_ORDER
 _ELSEWHERE = "a variable lies in another file"
 
 
-class Stored(NamedTuple):
+class StoredVariable(NamedTuple):
     dataset: Any
     shape: tuple[int, ...]
     # What it is read as: for HDF5, and for numpy.
@@ -42,7 +42,7 @@ class Image:
             raise ValueError("it is cut short, or its header is wrong") from None
         self.attributes = h5py.Group(root).attrs
         # By path, the root's being empty: the variables, in the order of their writing.
-        self.groups: dict[str, dict[str, Stored]] = {"": {}}
+        self.groups: dict[str, dict[str, StoredVariable]] = {"": {}}
         self._dimensions: dict[int, str] = {}
         links: dict[bytes, int] = {}
         root.links.visit(lambda path, link: links.update({path: link.type}), info=True, idx_type=_AS_WRITTEN)
@@ -60,7 +60,7 @@ class Image:
         value = np.asarray(value).item()
         return value.decode() if isinstance(value, bytes) else str(value)
 
-    def read(self, stored: Stored) -> Variable:
+    def read(self, stored: StoredVariable) -> Variable:
         dataset, shape, kind, dtype = stored
         if dataset.get_offset() is None and _lies_elsewhere(dataset):
             raise ValueError(_ELSEWHERE)
@@ -81,7 +81,7 @@ class Image:
                 return
         shape = dataset.get_space().get_simple_extent_dims()
         kind, dtype = _type_of(dataset.get_type().encode())
-        self.groups[group][name.removeprefix(_RENAMED)] = Stored(dataset, shape, kind, dtype)
+        self.groups[group][name.removeprefix(_RENAMED)] = StoredVariable(dataset, shape, kind, dtype)
 
 
 @lru_cache(maxsize=64)

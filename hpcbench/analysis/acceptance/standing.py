@@ -8,7 +8,7 @@ from typing import Literal
 from hpcbench.analysis.acceptance.case import Case, doubts_in
 from hpcbench.analysis.acceptance.trial import FLEET, GpuIdentity, Trial, Work
 from hpcbench.analysis.clause import Clause, latest
-from hpcbench.analysis.finding import NODE_PARTS, Finding
+from hpcbench.analysis.finding import LEVELS, NODE_PARTS, Finding
 from hpcbench.analysis.verdict import Verdict
 from hpcbench.cluster.hostlist import compress
 
@@ -127,7 +127,7 @@ class Standing:
         for node, note in ((node, note) for node, own in self._remarks.items() for note in own):
             remarked[replace(note, nodes=())].append(node)
         findings += [replace(note, nodes=tuple(nodes)) for note, nodes in remarked.items()]
-        findings.sort(key=lambda finding: ("fail", "watch", "note").index(finding.level))
+        findings.sort(key=lambda finding: LEVELS.index(finding.level))
         return Verdict(findings=findings, clauses=self._clauses(), strict=self.strict)
 
     @property

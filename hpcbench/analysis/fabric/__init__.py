@@ -11,13 +11,11 @@ from hpcbench.analysis.fabric.cause import Cause
 from hpcbench.analysis.fabric.cells import NO_LEAF, Cells, Norm
 from hpcbench.analysis.fabric.measured import Measured, is_fabric
 from hpcbench.analysis.fabric.pairs import Pairs
-from hpcbench.analysis.finding import Finding
+from hpcbench.analysis.finding import LEVELS, Finding
 from hpcbench.cluster.hostlist import compress
 from hpcbench.results.model import Results
 
 __all__ = ["fabric_findings", "innocent_partners", "is_fabric", "judged_rows"]
-
-_LEVELS = ("fail", "watch", "note")
 
 
 def fabric_findings(
@@ -115,7 +113,7 @@ def _not_filled(measured: Measured) -> Iterator[Finding]:
 def _each_part_once(findings: list[Finding]) -> list[Finding]:
     """Where several tests show the same part, the surest speaks for all."""
     kept: dict[tuple[object, ...], Finding] = {}
-    for finding in sorted(findings, key=lambda it: _LEVELS.index(it.level)):
+    for finding in sorted(findings, key=lambda it: LEVELS.index(it.level)):
         reading = finding.evidence[0].reading if finding.evidence else ""
         key = finding.part, finding.nodes, finding.rail, finding.switch, finding.kind, reading
         first = kept.setdefault(key, finding)

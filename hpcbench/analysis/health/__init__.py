@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from hpcbench.analysis.finding import Finding
+from hpcbench.analysis.finding import LEVELS, Finding
 from hpcbench.analysis.health.coverage import not_covered
 from hpcbench.analysis.health.fleet import Fleet
 from hpcbench.analysis.health.likeness import Likeness
@@ -25,4 +25,4 @@ def judge_fleet(fleet: Fleet) -> list[Finding]:
     likeness = Likeness(fleet)
     findings = [finding for breach in breaches(fleet, likeness) for finding in findings_of(breach, fleet)]
     findings += not_covered(fleet, likeness)
-    return sorted(findings, key=lambda finding: ("fail", "watch", "note").index(finding.level))
+    return sorted(findings, key=lambda finding: LEVELS.index(finding.level))

@@ -1,6 +1,5 @@
 """The document that is signed: one HTML file that needs no network, and prints."""
 
-import base64
 from pathlib import Path
 
 from hpcbench.analysis.clause import Clause, Value
@@ -10,6 +9,7 @@ from hpcbench.report import pages
 from hpcbench.report.acceptance import data
 from hpcbench.report.acceptance.summary import Acceptance
 from hpcbench.report.acceptance.words import EVENTS, STATES, remark_line
+from hpcbench.report.links import data_url
 from hpcbench.report.verdict_text import evidence_line
 from hpcbench.report.words import MISSING, figure
 
@@ -35,10 +35,7 @@ def html(accepted: Acceptance) -> bytes:
             [("Switches, links and the fleet", accepted.fleet_history)] if accepted.fleet_history else []
         )
         + eventful,
-        downloads={
-            ending: f"data:{kind};base64,{base64.b64encode(text.encode()).decode()}"
-            for ending, (kind, text) in files.items()
-        },
+        downloads={ending: data_url(kind, text.encode()) for ending, (kind, text) in files.items()},
         CASE_STATES=STATES,
         EVENTS=EVENTS,
         place_of=place_of,

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from hpcbench.workloads.common.options import ModelOptions, Operation, Optimizer
 from hpcbench.workloads.definition import Place
 
-_STATES = {"sgd": 0, "momentum": 1, "adam": 2, "adamw": 2}
+# The values that an optimizer keeps for each weight.
+OPTIMIZER_STATES = {"sgd": 0, "momentum": 1, "adam": 2, "adamw": 2}
 # FSDP holds a few layers whole at a time. This is their share of the weights, for the OPT models.
 _GATHERED_SHARE = 0.15
 
@@ -34,7 +35,7 @@ def training_mib(
 ) -> int:
     autocast = options.precision not in ("fp32", "tf32")
     weights = gradients = parameters * 4 / 2**20
-    resident = weights * (1 + _STATES[optimizer])
+    resident = weights * (1 + OPTIMIZER_STATES[optimizer])
     activations = options.batch_size * (sample.autocast if autocast else sample.fp32)
     casts = weights / 2 if autocast else 0
     if place.ranks == 1:

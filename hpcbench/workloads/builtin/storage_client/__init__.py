@@ -7,6 +7,7 @@ from hpcbench.storage.spec import s3_keys
 from hpcbench.storage.spec.folders import Folder, ObjectFolder, folder_from, home_of
 from hpcbench.storage.spec.options import Storage
 from hpcbench.workloads.common.leftovers import Leftovers
+from hpcbench.workloads.common.options import changed
 from hpcbench.workloads.definition import Definition, Needs, Options, Place, Reading, Scaling
 
 # The deadline allows for a client this slow, so that it gets a number and not a timeout.
@@ -52,7 +53,7 @@ definition = Definition(
     run="hpcbench.workloads.builtin.storage_client.run:run",
     summary="One node's own writing and reading. The rate is the geometric mean of the two, so either can lower it.",
     plans=("per_node", "multinode"),
-    tiny=lambda options: options.model_copy(update={"size": min(options.size, 2**23), "streams": 2}),
+    tiny=lambda options: changed(options, size=min(options.size, 2**23), streams=2),
     needs=_needs,
     data=lambda options, place: Leftovers(
         "hpcbench.workloads.builtin.storage_client.run:remove_leftovers", folder_of(options, place)

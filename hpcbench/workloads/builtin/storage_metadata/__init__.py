@@ -7,6 +7,7 @@ from hpcbench.files import typed_path
 from hpcbench.inputs.strict import Count
 from hpcbench.storage.spec.metadata_phases import PHASES
 from hpcbench.workloads.common.leftovers import Leftovers
+from hpcbench.workloads.common.options import changed
 from hpcbench.workloads.definition import Definition, Needs, Options, Place, Reading, Scaling
 
 # The deadline allows for this long a call.
@@ -48,7 +49,7 @@ definition = Definition(
     run="hpcbench.workloads.builtin.storage_metadata.run:run",
     summary="Creates and deletes of empty files a second. Stats, opens and listings are measured beside them.",
     plans=("per_node", "multinode"),
-    tiny=lambda options: options.model_copy(update={"files": min(options.files, 100), "processes": 2}),
+    tiny=lambda options: changed(options, files=min(options.files, 100), processes=2),
     needs=_needs,
     data=lambda options, place: Leftovers(
         "hpcbench.storage.probes.metadata:remove_leftovers", folder_of(options, place)

@@ -6,13 +6,12 @@ from typing import Any
 
 from hpcbench.workloads.builtin.transformer.options import TransformerOptions
 from hpcbench.workloads.common.decoders import Decoder, Mixture
-from hpcbench.workloads.common.gpu_memory import SampleMib, training_mib
+from hpcbench.workloads.common.gpu_memory import OPTIMIZER_STATES, SampleMib, training_mib
 from hpcbench.workloads.common.hf_options import PRESETS
 from hpcbench.workloads.common.options import changed
 from hpcbench.workloads.definition import Needs, Place
 
 _SPLIT_SETTINGS = ("num_attention_heads", "num_key_value_heads", "intermediate_size", "vocab_size")
-_BYTES_OF_A_WEIGHT_AND_ITS_STATE = {"sgd": 4, "momentum": 8, "adam": 12, "adamw": 12}
 
 
 def needs(options: TransformerOptions, place: Place) -> Needs:
@@ -66,7 +65,7 @@ def _decoder_mib(options: TransformerOptions, shape: Decoder, place: Place) -> i
     sharded = options.parallel == "fsdp" and place.ranks > 1
     trained = shape.adapter_parameters(options.lora_rank) if options.lora_rank else shape.parameters
     own = trained / place.ranks if sharded else trained
-    resident, gradients = own * _BYTES_OF_A_WEIGHT_AND_ITS_STATE[options.optimizer], own * 4
+    resident, gradients = own * 4 * (1 + OPTIMIZER_STATES[options.optimizer]), own * 4
     if options.gradient_accumulation > 1 or (place.ranks > 1 and not sharded):
         resident, gradients = resident + gradients, 0
 
