@@ -1,6 +1,5 @@
 """What earlier runs add to a verdict."""
 
-import numpy as np
 import pytest
 
 from hpcbench.analysis.diagnose import diagnose
@@ -9,11 +8,6 @@ from tests.analysis.fleets import one, skewed, tight
 from tests.analysis.trial import BURN, SLOT, Trial
 
 SHAPE = (8, 8)
-
-
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
 
 
 def remembered(results):

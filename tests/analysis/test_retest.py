@@ -9,11 +9,6 @@ from tests.analysis.fleets import heavy_tails, one, skewed, tight
 from tests.analysis.trial import BF16, BURN, COMPUTE, SLOT, Trial
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 def again(rng, speeds, rows=(BURN,), nodes=1, **more):
     """The first nodes' GPUs, at their speeds in `speeds`."""
     own = {

@@ -19,11 +19,6 @@ from tests.analysis.trial import BF16, BURN, COPY, MEMORY, SLOT, WINDOWS, Trial,
 from tests.simulation import H100, STORAGE, Bench, Fault, Fleet
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 def named(verdict, level="fail"):
     return [
         (it.kind, it.part, it.nodes[0] if len(it.nodes) == 1 else len(it.nodes), it.device)

@@ -49,8 +49,6 @@ class Trial:
     short_gpus: int = 7
     model: str = A100
     name: str = "run"
-    benches: tuple = ROWS
-    manifest: dict = field(default_factory=dict)
 
     @property
     def shape(self):
@@ -63,14 +61,14 @@ class Trial:
     def write(self, base, inventory=False):
         """Without an inventory, the records hold only what the first release recorded."""
         (nodes, gpus), hosts = self.shape, self.hosts
-        benches = [bench for bench in self.benches if bench.name in self.speeds]
+        benches = [bench for bench in ROWS if bench.name in self.speeds]
         if self.short:
             classes = (gpus, hosts[: -self.short]), (self.short_gpus, hosts[-self.short :])
             benches = [in_class(it, f"a100x{n}", n, *own) for n, own in classes for it in benches]
         faults = [Fault(hosts[0], SLOT, facts=self.facts, node_facts=self.node_facts)]
         faults += [Fault(hosts[0], node_facts=self.node_facts)]
         fleet = _Recorded(self.name, nodes=nodes, gpus=gpus, benches=benches, faults=faults, model=self.model)
-        fleet = replace(fleet, trial=self, noise=0.003, manifest=self.manifest)
+        fleet = replace(fleet, trial=self, noise=0.003)
         if self.earlier:
             broken = Fault(hosts[0], SLOT, benches[0].name, outcome="failed", message=self.earlier)
             run = fleet.write_again(replace(fleet, faults=[broken]).write(base))
@@ -81,7 +79,7 @@ class Trial:
     def results(self, rng):
         """Tiles what `collect` makes of three nodes: the first, a sound one and a short one. Then sets the rates."""
         (nodes, gpus), hosts = self.shape, np.array(self.hosts, object)
-        rows = tuple(bench for bench in self.benches if bench.name in self.speeds)
+        rows = tuple(bench for bench in ROWS if bench.name in self.speeds)
         ones = {bench.name: np.ones((3, gpus)) for bench in rows}
         pattern = _gathered(replace(self, speeds=ones, burn=None, short=min(self.short, 1), name="run"))
         taken = np.array([0] + [1] * (nodes - 1 - self.short) + [2] * self.short)

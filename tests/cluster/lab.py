@@ -96,6 +96,9 @@ class Login:
         listed = json.loads(self.hpcbench("status", "--json", code=None).stdout)["benchmarks"]
         return {row["name"]: row for row in listed}
 
+    def check(self, *args, code=0):
+        return json.loads(self.hpcbench("check", "--json", *args, code=code).stdout)
+
     def finish(self, code):
         """Waits for the latest run, and gives its rows."""
         self.hpcbench("status", "--watch", code=code)

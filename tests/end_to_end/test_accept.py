@@ -1,12 +1,11 @@
 import json
-import os
-import shutil
 import signal
 from pathlib import Path
 
 import pytest
 
 from tests.cluster.lab import HPCBENCH, eventually
+from tests.cluster.wrappers import wrap
 from tests.programs import command, write_suite
 
 pytestmark = pytest.mark.slurm
@@ -56,13 +55,10 @@ def test_a_slow_gpu_fails_a_passing_doubt_is_cleared_and_a_repair_is_tested_alon
 
 def test_killed_at_each_stage_it_reaches_the_same_verdict_and_queues_nothing_twice(lab, tmp_path, words):
     (tmp_path / "slow.gpu02.2").write_text("80")
-    (tmp_path / "bin").mkdir()
     # The worst instant: Slurm has the job, and hpcbench has not heard of it.
-    (tmp_path / "bin/sbatch").write_text(
-        f'#!/bin/sh\n{shutil.which("sbatch")} "$@" || exit\ncase "$*" in *--test-only*) ;; *) kill -9 $PPID ;; esac\n'
+    deadly = wrap(
+        tmp_path, "sbatch", '"$real" "$@" || exit\ncase "$*" in *--test-only*) ;; *) kill -9 $PPID ;; esac'
     )
-    (tmp_path / "bin/sbatch").chmod(0o755)
-    deadly = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
     lab.hpcbench(*words, env=deadly, code=-signal.SIGKILL)
     words = (*words, "--no-doctor")
     lab.hpcbench(*words, env=deadly, code=-signal.SIGKILL)

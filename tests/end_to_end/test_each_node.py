@@ -1,4 +1,3 @@
-import json
 import os
 import sys
 from pathlib import Path
@@ -16,17 +15,13 @@ for n in 1 2 3 4 5 6; do echo "{\\"items\\": $items, \\"seconds\\": 1.00$(($$ * 
 """
 
 
-def check(lab, *args, code):
-    return json.loads(lab.hpcbench("check", "--json", *args, code=code).stdout)
-
-
 def test_the_acceptance_script_names_the_one_slow_gpu_of_eight_and_tests_it_again(lab, tmp_path):
     suite = write_suite(tmp_path, solver=command(ONE_SLOW_GPU, plan="per_gpu"), even=command(plan="per_gpu"))
     env = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "RUN_NAME": "first"}
     script = Path(__file__).parents[2] / "jobs/acceptance.sh"
     lab.run(script, "a100", *suite, "--device", "cpu", "--nodelist", "gpu[01-02]", env=env, code=1)
 
-    verdict = check(lab, "first", code=1)
+    verdict = lab.check("first", code=1)
     assert [(s["node"], str(s["device"]), s["benchmark"]) for s in verdict["suspects"]] == [
         ("gpu02", "2", "solver")
     ]
@@ -67,7 +62,7 @@ def test_the_pair_test_names_the_node_with_the_slow_link(lab):
         )
     finally:
         lab.run("tc", "qdisc", "del", "dev", "eth0", "root", host="cn02")
-    assert check(lab, code=1)["hostlist"] == "cn02"
+    assert lab.check(code=1)["hostlist"] == "cn02"
 
 
 def test_nodes_left_out_fail_the_check_and_a_reservation_brings_its_own_back(lab, tmp_path):
@@ -85,7 +80,7 @@ def test_nodes_left_out_fail_the_check_and_a_reservation_brings_its_own_back(lab
         eventually(lambda: "MAINT" in lab.run("scontrol", "show", "node", "cn02").stdout)
         done = lab.hpcbench("submit", "--each-node", *suite, "--wait", code=None)
         assert "leaving out cn02" in done.stderr
-        assert not check(lab, code=1)["passed"] and check(lab, "--allow-missing", code=0)["passed"]
+        assert not lab.check(code=1)["passed"] and lab.check("--allow-missing", code=0)["passed"]
         rows = rows_of(
             lab.hpcbench("submit", "--each-node", *suite, "--reservation", "rack", "--wait", "--json")
         )

@@ -26,7 +26,7 @@ def lab(fabric_cluster, tmp_path):
 
 
 def fails(lab, code):
-    findings = json.loads(lab.hpcbench("check", "--json", code=code).stdout)["findings"]
+    findings = lab.check(code=code)["findings"]
     return [(it["part"], it["nodes"], it["rail"], it["switch"]) for it in findings if it["level"] == "fail"]
 
 

@@ -63,7 +63,7 @@ def test_a_failed_prolog_is_a_failure_of_its_node(lab, sick, suite):
     [reason] = lab.status()["one"]["reasons"]
     assert "on cn02" in reason and "DRAIN: Prolog error" in reason
     # Nothing ran there, so the run fails for want of that node, and none of its parts is accused.
-    verdict = json.loads(lab.hpcbench("check", "--json", code=1).stdout)
+    verdict = lab.check(code=1)
     assert (verdict["untested"], verdict["hostlist"]) == ("cn02", "")
     assert "Prolog error" in verdict["findings"][0]["message"]
 

@@ -18,7 +18,7 @@ JOBS = Path(__file__).parents[2] / "jobs"
 
 
 def doubts(lab, code):
-    verdict = json.loads(lab.hpcbench("check", "--json", code=code).stdout)
+    verdict = lab.check(code=code)
     return verdict, [it for it in verdict["findings"] if it["level"] != "note"]
 
 

@@ -29,7 +29,7 @@ def taken_meanwhile(tmp_path):
 
 def assert_only_cn01_was_tested(lab):
     assert rows_of(lab.hpcbench("collect", "--json"))["one"]["outcomes"].get("ok") == 1
-    verdict = json.loads(lab.hpcbench("check", "--json").stdout)
+    verdict = lab.check()
     assert verdict["passed"] and not verdict["hostlist"]
     assert any(
         "cn02" in line for line in lab.hpcbench("check").stdout.lower().splitlines() if "not tested" in line

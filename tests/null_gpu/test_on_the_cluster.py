@@ -1,6 +1,5 @@
 """The main job on the test cluster's null GPUs."""
 
-import json
 import re
 
 import pytest
@@ -63,7 +62,7 @@ def test_one_flipped_bit_is_named_by_the_vote(null_lab, tmp_path):
     null_lab.nodes.set("gpu02", card=1, flips_bit_in="bmm")
     rows = submit(null_lab, "--each-node", "--gpus", 2, "--select", "step-hash", "--tiny")
     assert rows["step-hash"]["outcomes"] == {"ok": 4}
-    verdict = json.loads(null_lab.hpcbench("check", "--json", code=1).stdout)
+    verdict = null_lab.check(code=1)
     (wrong,) = (finding for finding in verdict["findings"] if finding["kind"] == "wrong_answer")
     assert (wrong["level"], wrong["part"], wrong["nodes"], wrong["device"]) == ("fail", "gpu", ["gpu02"], 1)
     assert "3 of 4 like GPUs" in wrong["message"] and "gpu02" in verdict["hostlist"]

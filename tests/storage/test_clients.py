@@ -112,7 +112,7 @@ def test_the_one_slow_client_is_named_and_no_more_than_two_run_at_once(lab, tmp_
         "submit", "-p", "mixed", "--each-node", *suite, "--wait", "--json", env={"no_proxy": "*"}
     )
     assert rows_of(done)["client"]["n"] == 4 and "leaving out" not in done.stderr
-    verdict = json.loads(lab.hpcbench("check", "--json", code=1).stdout)
+    verdict = lab.check(code=1)
     assert [(it["part"], it["nodes"]) for it in verdict["findings"] if it["level"] == "fail"] == [
         ("storage", ["cn02"])
     ]

@@ -1,4 +1,3 @@
-import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -159,5 +158,5 @@ def test_pairs_and_all_reduce_run_through_torchs_nccl(null_lab):
     sweep = ("submit", "-p", "a100", "--config", "fabric", "--each-node", "--select", rows, "--gpus", "1")
     done = null_lab.hpcbench(*sweep, "--set", "*.options.duration=0.1s", "--wait", "--json")
     assert [row["outcomes"] for row in rows_of(done).values()] == [{"ok": 1}] * 2
-    findings = json.loads(null_lab.hpcbench("check", "--json", code=1).stdout)["findings"]
+    findings = null_lab.check(code=1)["findings"]
     assert ["gpu02"] in [it["nodes"] for it in findings if "no GPUDirect" in it["message"]]
