@@ -10,9 +10,9 @@ from pathlib import Path
 from benchmarks._harness import HPCBENCH, Goals, cost_of
 from hpcbench.records.run_folder import Base
 from hpcbench.results import netcdf
-from hpcbench.results.exporting import export
-from hpcbench.results.gathering import gather
+from hpcbench.results.from_records.gathering import gather
 from hpcbench.results.model import Results
+from hpcbench.results.sharing.exporting import export
 from hpcbench.results.site_folder import PRIVATE, SHARED, file_for, write_shared
 from tests.inventories import write_inventories
 from tests.simulation import EVERY_KIND, PER_GPU, Fault, Fleet

@@ -19,7 +19,7 @@ from hpcbench.operations.launching import Run
 from hpcbench.operations.locations import PathLike, open_base
 from hpcbench.operations.planning import Scope
 from hpcbench.records.run_folder import Base, RunFolder
-from hpcbench.results.gathering import gather
+from hpcbench.results.from_records.gathering import gather
 
 Terms = str | Sequence[str]
 Paths = PathLike | Sequence[PathLike]

@@ -23,7 +23,7 @@ from hpcbench.analysis.verdict import Failure, Suspect, Verdict
 from hpcbench.analysis.votes import disagreements
 from hpcbench.records.outcomes import FLAGS
 from hpcbench.results.model import Results, RowResult
-from hpcbench.results.validation import require_detail
+from hpcbench.results.netcdf.validation import require_detail
 
 Reference = Results | Rules
 

@@ -13,9 +13,9 @@ from hpcbench.operations.judging import judge
 from hpcbench.operations.locations import base_words
 from hpcbench.operations.opening import open_references, open_results, write_output
 from hpcbench.records.run_folder import Base
-from hpcbench.report.junit import junit_xml
-from hpcbench.report.prometheus import run_metrics
-from hpcbench.report.verdict_text import retest_command
+from hpcbench.report.formats.junit import junit_xml
+from hpcbench.report.formats.prometheus import run_metrics
+from hpcbench.report.text.verdict_text import retest_command
 from hpcbench.results.model import Results
 
 

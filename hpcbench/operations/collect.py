@@ -6,7 +6,7 @@ from hpcbench import console
 from hpcbench.errors import UserError
 from hpcbench.files import write_atomically
 from hpcbench.records.run_folder import Base, RunFolder
-from hpcbench.report.site import publish
+from hpcbench.report.website.site import publish
 from hpcbench.results import netcdf
 from hpcbench.results.model import Results
 

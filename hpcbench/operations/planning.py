@@ -14,7 +14,7 @@ from hpcbench.errors import UserError
 from hpcbench.inputs.units import format_bytes, plural
 from hpcbench.launch.direct.machines import Machines, find_machines
 from hpcbench.launch.orders import default_run_name, new_manifest
-from hpcbench.launch.slurm import foresight, rotation, site
+from hpcbench.launch.slurm import never_starts, rotation, site
 from hpcbench.launch.slurm.jobs import context_of
 from hpcbench.operations.choices import Choices
 from hpcbench.plan.nodes import by_reason
@@ -108,7 +108,7 @@ def plan_for_slurm(
     # Refuses what Slurm could not be told, before anything is written.
     context_of(planned.manifest, base.folder_for(name).path, request.policy)
     _announce(plan, idle=scope.idle)
-    for obstacle in () if offline else foresight.obstacles(request.policy, plan.pool, plan.submissions):
+    for obstacle in () if offline else never_starts.obstacles(request.policy, plan.pool, plan.submissions):
         console.warn(f"a job cannot start: {obstacle}.")
     jobs = sum(len(submission.jobs) for submission in plan.submissions)
     console.progress(

@@ -7,7 +7,7 @@ from hpcbench.errors import UserError
 from hpcbench.operations.judging import judge, sweep_of
 from hpcbench.operations.opening import open_references
 from hpcbench.records.run_folder import Base
-from hpcbench.report.run_view import RunView
+from hpcbench.report.html.run_view import RunView
 from hpcbench.results.model import Results
 
 

@@ -11,7 +11,7 @@ from urllib.error import HTTPError, URLError
 from hpcbench.analysis.sentences import place_of
 from hpcbench.analysis.verdict import Verdict
 from hpcbench.errors import UserError
-from hpcbench.report.verdict_text import headline
+from hpcbench.report.text.verdict_text import headline
 from hpcbench.report.words import one_line
 from hpcbench.results.model import Results
 

@@ -33,7 +33,7 @@ class PeerFigures:
         return self.figures.place(which)
 
 
-class Standings:
+class PeerTable:
     """A retest's peers are those of its sweep, since its own nodes are all in doubt."""
 
     def __init__(self, results: Results, findings: Sequence[Finding], sweep: Results | None = None) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hpcbench.errors import UserError
-from hpcbench.results.gathering import natural_order
+from hpcbench.results.from_records.gathering import natural_order
 from hpcbench.results.group import Group, Variable, labels
 from hpcbench.results.model import CUBE, Results
 

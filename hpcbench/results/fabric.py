@@ -7,9 +7,9 @@ import numpy as np
 
 from hpcbench.records.accounting import Process
 from hpcbench.records.readings import Reading
-from hpcbench.results.columns import numbers
+from hpcbench.results.from_records.columns import numbers
+from hpcbench.results.from_records.row_groups import RowGroup
 from hpcbench.results.group import Group, along
-from hpcbench.results.parts import Part
 
 # `row` is a position along `benchmark`, and `source` and `target` are positions along `node`.
 WHOLE_NUMBERS = ("row", "task", "source", "target", "source_rail", "rail", "together")
@@ -34,7 +34,7 @@ class Flows:
     def __init__(self) -> None:
         self._flows: list[tuple[Any, ...]] = []
 
-    def add(self, position: int, part: Part) -> None:
+    def add(self, position: int, part: RowGroup) -> None:
         """Takes the flows out of the processes' facts, where they would be kept as text."""
         if not (part.row.pairs or part.row.workload == "fabric"):
             return

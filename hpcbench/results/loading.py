@@ -14,11 +14,11 @@ from hpcbench.files import typed_path
 from hpcbench.records.run_folder import Base, RunFolder
 from hpcbench.results import netcdf
 from hpcbench.results.by_node import nodes_of, side_by_side
-from hpcbench.results.coordinates import coordinate_names
-from hpcbench.results.gathering import gather, stamp_of
+from hpcbench.results.from_records.gathering import gather, stamp_of
 from hpcbench.results.group import Group
 from hpcbench.results.model import Results
-from hpcbench.results.root import root_dataset, with_units
+from hpcbench.results.netcdf.coordinates import coordinate_names
+from hpcbench.results.netcdf.root import root_dataset, with_units
 from hpcbench.results.site_folder import site_files
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from hpcbench.measure.device import Device
 from hpcbench.measure.network import NcclLog, gloo_facts
 from hpcbench.records.assignment import Assignment
 from hpcbench.records.scratch import Scratch, collective_patience_s
-from hpcbench.worker.whereabouts import Teller
+from hpcbench.worker.pending_collective import Teller
 
 # The supervisor ends a hang first, and can say more. torch's own timeout is for a run by hand.
 _TIMEOUT_MARGIN_S = 30

@@ -8,7 +8,7 @@ from hpcbench.analysis.clause import latest
 from hpcbench.analysis.diagnose import diagnose
 from hpcbench.analysis.finding import KINDS
 from hpcbench.analysis.rules import Rules, read_rules
-from hpcbench.results.gathering import gather
+from hpcbench.results.from_records.gathering import gather
 from tests.in_process import call
 from tests.inventories import State, write_inventories
 from tests.simulation import H100, PAIRS, Bench, Fault, Fleet

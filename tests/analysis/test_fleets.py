@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hpcbench.analysis.diagnose import diagnose
-from hpcbench.results.gathering import gather
+from hpcbench.results.from_records.gathering import gather
 from tests.analysis.fleets import KINDS, one, slow_nodes, tight
 from tests.analysis.trial import BURN, COPY, SLOT, Trial
 from tests.in_process import call

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from hpcbench.report.run_view import RunView
-from hpcbench.results.gathering import gather
+from hpcbench.report.html.run_view import RunView
+from hpcbench.results.from_records.gathering import gather
 from tests.in_process import call
 from tests.simulation import H100, Bench, Fault, Fleet, in_class, two_classes
 

@@ -6,7 +6,7 @@ import pytest
 
 from hpcbench.analysis.diagnose import diagnose
 from hpcbench.records.readings.reading import Reading, UnlikePeers
-from hpcbench.results.gathering import gather
+from hpcbench.results.from_records.gathering import gather
 from tests.in_process import call
 from tests.simulation import PAIRS, Bench, Fault, Fleet
 

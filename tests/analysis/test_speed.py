@@ -12,8 +12,8 @@ from hpcbench.analysis.rules import Rules
 from hpcbench.analysis.speed.crowd import Crowd, edge, medians_by
 from hpcbench.analysis.speed.healthy import HEALTHY, SOURCES
 from hpcbench.measure.peaks import peak_share
-from hpcbench.results.gathering import gather
-from hpcbench.results.steadiness import stalls
+from hpcbench.results.from_records.gathering import gather
+from hpcbench.results.from_records.steadiness import stalls
 from tests.analysis.fleets import one, sagging, skewed, slow_nodes, stuttering, tight
 from tests.analysis.trial import BF16, BURN, COPY, MEMORY, SLOT, WINDOWS, Trial, hardware_row
 from tests.simulation import H100, STORAGE, Bench, Fault, Fleet

@@ -9,8 +9,8 @@ import numpy as np
 from hpcbench.measure.steadiness import sag_pct
 from hpcbench.records import events
 from hpcbench.records.run_folder import Base
-from hpcbench.results.gathering import gather
-from hpcbench.results.steadiness import stalls
+from hpcbench.results.from_records.gathering import gather
+from hpcbench.results.from_records.steadiness import stalls
 from tests.inventories import write_inventories
 from tests.simulation import A100, Bench, Fault, Fleet, in_class
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from hpcbench.node.hang import Answer, diagnose
 from hpcbench.records.scratch import Whereabouts
-from hpcbench.worker.whereabouts import oldest_unfinished
+from hpcbench.worker.pending_collective import oldest_unfinished
 from tests.programs import write_suite
 
 WORKING = Whereabouts(time=100, at="step.py:7")

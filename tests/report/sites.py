@@ -6,8 +6,8 @@ from pathlib import Path
 
 from hpcbench.analysis.cluster_state import Cluster
 from hpcbench.analysis.digest import Digest
-from hpcbench.report.run_view import RunView
-from hpcbench.results.gathering import gather
+from hpcbench.report.html.run_view import RunView
+from hpcbench.results.from_records.gathering import gather
 from tests.in_process import call
 from tests.simulation import Fleet
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from hpcbench.analysis.diagnose import diagnose
-from hpcbench.report.fabric_view import fabric_view
+from hpcbench.report.html.fabric_view import fabric_view
 from hpcbench.results import netcdf
 from tests.analysis.fabric.network import ALL, Network, recorded_sweep, system_of
 from tests.in_process import call

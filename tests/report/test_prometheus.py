@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
 from hpcbench.analysis.finding import Finding
-from hpcbench.report.prometheus import health_metrics
+from hpcbench.report.formats.prometheus import health_metrics
 from tests.in_process import call
 from tests.simulation import Bench, Fault, Fleet
 

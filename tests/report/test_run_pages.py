@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hpcbench.records.readings import Curve, Reading
-from hpcbench.report.links import paged
-from hpcbench.report.node_tables import NodeTables
-from hpcbench.report.one_file import run_report
-from hpcbench.report.run_view import RunView
+from hpcbench.report.html.links import paged
+from hpcbench.report.html.node_tables import NodeTables
+from hpcbench.report.html.one_file import run_report
+from hpcbench.report.html.run_view import RunView
 from hpcbench.report.words import change, share
 from tests.analysis.fabric.network import Network, recorded_sweep, system_of
 from tests.in_process import call
@@ -91,7 +91,7 @@ def test_each_rail_is_set_against_its_peers(base):
 
 
 def test_a_nodes_page_has_its_history_and_the_latest_of_every_figure(base, monkeypatch):
-    monkeypatch.setattr("hpcbench.report.node_pages.RECENT_RUNS", 2)
+    monkeypatch.setattr("hpcbench.report.website.node_pages.RECENT_RUNS", 2)
     two, same = (Bench("one"), Bench("two", 50)), {"nodes": 5, "noise": 0}
     nights = [night(number, benches=two, faults=SLOW * (number == 2), **same) for number in (1, 2, 3, 4)]
     rendered(base, *nights, night(5, benches=two[:1], speed=1.02, **same))

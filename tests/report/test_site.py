@@ -9,10 +9,10 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from hpcbench.report.svg import linear
+from hpcbench.report.html.svg import linear
 from hpcbench.report.words import figure
 from hpcbench.results import netcdf
-from hpcbench.results.gathering import gather
+from hpcbench.results.from_records.gathering import gather
 from hpcbench.results.site_folder import file_for, write_shared
 from tests.conftest import ROOT
 from tests.in_process import call, contents
@@ -97,7 +97,7 @@ def test_collect_reads_only_the_new_run_and_gives_the_same_site(base, monkeypatc
 
 
 def test_a_large_runs_windows_stay_out_of_the_site(base, monkeypatch):
-    monkeypatch.setattr("hpcbench.report.site._MOST_COPIED_BYTES", 0)
+    monkeypatch.setattr("hpcbench.report.website.site._MOST_COPIED_BYTES", 0)
     run = Fleet().write(base)
     call("collect")
     files = run.results_file, page("local/*/*.nc", base.site)
@@ -148,7 +148,7 @@ def test_pages_of_another_release_are_made_again(base, monkeypatch):
     index = page("runs/*/*/index.html")
     index.write_bytes(index.read_bytes() + b"as it was")
     index.with_name("digest.json").touch()
-    monkeypatch.setattr("hpcbench.report.page_folder.edition", lambda: "another")
+    monkeypatch.setattr("hpcbench.report.website.page_folder.edition", lambda: "another")
     call("site", "site")
     assert contents(Path("site")) == afresh()
 

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hpcbench.results.from_records.series import Series, elapsed
 from hpcbench.results.model import RowResult
 from hpcbench.results.pooling import pool, student_95, trimmed
 from hpcbench.results.score import totals
-from hpcbench.results.series import Series, elapsed
 
 rates = st.floats(1e-3, 1e6)
 

@@ -7,7 +7,7 @@ import pytest
 
 from hpcbench.records import events
 from hpcbench.results import netcdf
-from hpcbench.results.gathering import gather
+from hpcbench.results.from_records.gathering import gather
 from tests.simulation import PER_GPU, Bench, Fault, Fleet
 
 FLEET = Fleet(benches=PER_GPU[:1])

@@ -13,7 +13,7 @@ import xarray as xr
 import hpcbench as package
 from hpcbench.errors import UserError
 from hpcbench.results import netcdf
-from hpcbench.results.gathering import gather
+from hpcbench.results.from_records.gathering import gather
 from tests.in_process import call, contents
 from tests.simulation import EVERY_KIND, PER_GPU, STORAGE, Bench, Fault, Fleet, in_class
 

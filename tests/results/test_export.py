@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from hpcbench.records.run_folder import Base
 from hpcbench.results import netcdf
-from hpcbench.results.scrubbing import Scrubber
+from hpcbench.results.sharing.scrubbing import Scrubber
 from hpcbench.results.site_folder import slug
 from tests.in_process import call
 from tests.simulation import PAIRS, PER_GPU, Bench, Fault, Fleet

@@ -11,7 +11,7 @@ from hypothesis.extra import numpy as arrays
 
 from hpcbench.errors import UserError
 from hpcbench.results import netcdf
-from hpcbench.results.netcdf_image import Image
+from hpcbench.results.netcdf.netcdf_image import Image
 from tests.conftest import ROOT
 
 RELEASED = sorted((ROOT / "tests/released").rglob("*.nc"))

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from hpcbench.records.readings import Curve, Reading
 from hpcbench.results import format_1, netcdf
-from hpcbench.results.curves import _medians
-from hpcbench.results.gathering import gather
+from hpcbench.results.from_records.curves import _medians
+from hpcbench.results.from_records.gathering import gather
 from hpcbench.results.naming import free_name
 from tests.in_process import call
 from tests.simulation import Bench, Fault, Fleet

@@ -11,7 +11,7 @@ from hpcbench.records.accounting import account
 from hpcbench.records.plain import PlainReader
 from hpcbench.records.run_folder import Base
 from hpcbench.results import netcdf
-from hpcbench.results.gathering import gather
+from hpcbench.results.from_records.gathering import gather
 from tests.simulation import PER_GPU, Fleet
 
 # Each replaces one match in one record.

@@ -6,7 +6,7 @@ import pytest
 
 from hpcbench.measure.summary import summarize
 from hpcbench.results import format_1
-from hpcbench.results.gathering import gather
+from hpcbench.results.from_records.gathering import gather
 from hpcbench.results.model import RowResult
 from hpcbench.storage.spec.job import Job
 from hpcbench.storage.spec.options import StorageOptions

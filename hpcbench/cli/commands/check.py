@@ -14,7 +14,7 @@ from hpcbench.cli.common import (
 from hpcbench.cli.exit_codes import exit_code
 from hpcbench.operations.check import check
 from hpcbench.records.run_folder import Base
-from hpcbench.report.verdict_text import verdict_json, verdict_text
+from hpcbench.report.text.verdict_text import verdict_json, verdict_text
 
 
 @click.command()

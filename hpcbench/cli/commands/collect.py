@@ -9,8 +9,9 @@ from hpcbench.operations.collect import store
 from hpcbench.operations.following import open_run
 from hpcbench.operations.locations import words_for
 from hpcbench.records.run_folder import Base, RunFolder
-from hpcbench.report import tabular, terminal
-from hpcbench.results.gathering import gather
+from hpcbench.report.formats import tabular
+from hpcbench.report.text import terminal
+from hpcbench.results.from_records.gathering import gather
 
 
 @click.command()

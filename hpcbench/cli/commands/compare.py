@@ -10,8 +10,8 @@ from hpcbench.cli.common import ExitCode, base_option, echo_json, json_option
 from hpcbench.errors import UserError
 from hpcbench.operations.opening import open_results, write_output
 from hpcbench.records.run_folder import Base
-from hpcbench.report import one_file
-from hpcbench.report.comparison_text import Compared, comparison_json, comparison_text
+from hpcbench.report.html import one_file
+from hpcbench.report.text.comparison_text import Compared, comparison_json, comparison_text
 from hpcbench.results.loading import unique_names
 
 

@@ -7,9 +7,9 @@ from hpcbench.cli.common import base_option, run_argument
 from hpcbench.files import typed_path
 from hpcbench.operations.opening import open_results
 from hpcbench.records.run_folder import Base
-from hpcbench.results.aliases import Aliases, key_files
-from hpcbench.results.exporting import export
 from hpcbench.results.model import caveats
+from hpcbench.results.sharing.aliases import Aliases, key_files
+from hpcbench.results.sharing.exporting import export
 
 
 @click.command()

@@ -7,7 +7,7 @@ import click
 
 from hpcbench.cli.common import OUTPUT_FILE, ExitCode, echo_json, json_option
 from hpcbench.files import write_atomically
-from hpcbench.report.prometheus import health_metrics
+from hpcbench.report.formats.prometheus import health_metrics
 
 
 @click.command()

@@ -5,7 +5,7 @@ import click
 from hpcbench.cli.commands.collect import collect_run
 from hpcbench.cli.common import base_option, json_option
 from hpcbench.records.run_folder import Base
-from hpcbench.results.importing import import_run
+from hpcbench.results.milabench.importing import import_run
 
 
 @click.command("import")

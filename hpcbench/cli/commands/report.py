@@ -17,10 +17,12 @@ from hpcbench.errors import UserError
 from hpcbench.operations.opening import open_results, write_output
 from hpcbench.operations.reporting import view_of
 from hpcbench.records.run_folder import Base
-from hpcbench.report import one_file, tabular, terminal
-from hpcbench.report.gpu_csv import gpu_csv
-from hpcbench.report.peer_figures import Standings
-from hpcbench.report.verdict_text import verdict_json, verdict_text
+from hpcbench.report.formats import tabular
+from hpcbench.report.formats.gpu_csv import gpu_csv
+from hpcbench.report.html import one_file
+from hpcbench.report.peer_figures import PeerTable
+from hpcbench.report.text import terminal
+from hpcbench.report.text.verdict_text import verdict_json, verdict_text
 
 
 @click.command()
@@ -69,6 +71,6 @@ def command(
         write_output(html, one_file.run_report(view or view_of(base, results, ())))
         console.progress(f"Report: {html}")
     if gpus:
-        write_output(gpus, gpu_csv(Standings(results, ())).encode(errors="replace"))
+        write_output(gpus, gpu_csv(PeerTable(results, ())).encode(errors="replace"))
         console.progress(f"GPUs: {gpus}")
     sys.exit(exit_code(results, view.verdict.passed if view else None))

@@ -6,8 +6,8 @@ import click
 from hpcbench import console
 from hpcbench.errors import UserError
 from hpcbench.inputs.units import plural
-from hpcbench.report.page_folder import is_ours
-from hpcbench.report.site import render_site
+from hpcbench.report.website.page_folder import is_ours
+from hpcbench.report.website.site import render_site
 from hpcbench.results.site_folder import PRIVATE, SHARED
 
 

@@ -15,8 +15,8 @@ from hpcbench.errors import UserError
 from hpcbench.files import locked
 from hpcbench.launch.orders import Orders
 from hpcbench.launch.slurm.backlog import Backlog, generates_data, narrowed, tasks_of
+from hpcbench.launch.slurm.job_order import Line
 from hpcbench.launch.slurm.jobs import context_of, executor_for, generation_request, queue_orders
-from hpcbench.launch.slurm.line import Line
 from hpcbench.launch.slurm.refusals import Refusal, kind_of
 from hpcbench.launch.tracking import launcher_process, sending
 from hpcbench.launch.tracking.launcher_process import HELD

@@ -22,7 +22,7 @@ from hpcbench.records.ledger import read_ledger
 from hpcbench.records.manifest import Manifest
 from hpcbench.records.run_folder import Base, RunFolder
 from hpcbench.report.words import one_line
-from hpcbench.results.gathering import gather
+from hpcbench.results.from_records.gathering import gather
 
 _WORDS = {"sweep": "Sweeping", "retest": "Testing again", "rest": "Finishing"}
 

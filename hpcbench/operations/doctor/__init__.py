@@ -14,7 +14,7 @@ from hpcbench.cluster import discovery, hostlist
 from hpcbench.cluster.system import System
 from hpcbench.errors import UserError
 from hpcbench.inputs.units import format_bytes, format_duration
-from hpcbench.launch.slurm import foresight, site
+from hpcbench.launch.slurm import never_starts, site
 from hpcbench.launch.slurm.executor import JobContext
 from hpcbench.operations.doctor.check import Check
 from hpcbench.operations.doctor.gpu_checks import judge_node
@@ -59,7 +59,7 @@ def _examine_slurm(folder: Path, request: Request, system: System | None, wait_s
         pool = choose_nodes(system, request)
         unusable = f"; not usable: {hostlist.compress(pool.left_out)}" if pool.left_out else ""
         yield Check(check, True, f"{','.join(pool.partitions)} has {len(pool.nodes)} usable nodes{unusable}")
-        yield from (Check(*foreseen) for foreseen in foresight.foresee(pool, request))
+        yield from (Check(*foreseen) for foreseen in never_starts.foresee(pool, request))
         check = "request"
         nodes = {node.name: node for node in pool.nodes}
         context = JobContext(

@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 from hpcbench.console import printable
 from hpcbench.report.acceptance.summary import Acceptance, NodeResult
 from hpcbench.report.acceptance.words import case_line, happening_line
-from hpcbench.report.tabular import csv_of, without_nan
-from hpcbench.report.verdict_text import clause_json
+from hpcbench.report.formats.tabular import csv_of, without_nan
+from hpcbench.report.text.verdict_text import clause_json
 
 
 def as_json(accepted: Acceptance) -> Any:

@@ -5,12 +5,12 @@ from pathlib import Path
 from hpcbench.analysis.clause import Clause, Value
 from hpcbench.analysis.sentences import place_of
 from hpcbench.cluster.hostlist import compress
-from hpcbench.report import pages
 from hpcbench.report.acceptance import data
 from hpcbench.report.acceptance.summary import Acceptance
 from hpcbench.report.acceptance.words import EVENTS, STATES, remark_line
-from hpcbench.report.links import data_url
-from hpcbench.report.verdict_text import evidence_line
+from hpcbench.report.html import pages
+from hpcbench.report.html.links import data_url
+from hpcbench.report.text.verdict_text import evidence_line
 from hpcbench.report.words import MISSING, figure
 
 _TESTS = {"floor": "at least ", "ceiling": "at most ", "equals": "", "identical": "the same on every node"}

@@ -11,7 +11,7 @@ from hpcbench.analysis.finding import Finding
 from hpcbench.analysis.sentences import place_of
 from hpcbench.cluster.hostlist import compress
 from hpcbench.report.acceptance.summary import Acceptance
-from hpcbench.report.terminal import section
+from hpcbench.report.text.terminal import section
 from hpcbench.report.words import one_line
 
 STATES = {

@@ -12,7 +12,7 @@ from hpcbench.records import events
 from hpcbench.records.ledger import JobState, Launch, note_launch, note_state
 from hpcbench.records.manifest import FORMAT_VERSION
 from hpcbench.records.outcomes import Outcome
-from hpcbench.results.gathering import gather
+from hpcbench.results.from_records.gathering import gather
 from hpcbench.suite.loading import load_suite
 from tests.simulation import _line
 

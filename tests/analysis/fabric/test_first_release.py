@@ -6,7 +6,7 @@ import orjson
 import pytest
 
 from hpcbench.analysis.fabric import fabric_findings
-from hpcbench.results.gathering import gather
+from hpcbench.results.from_records.gathering import gather
 from tests.in_process import call
 from tests.simulation import PAIRS, Bench, Fault, Fleet
 

@@ -10,9 +10,9 @@ from hpcbench.records.readings.hardware import HARDWARE
 from hpcbench.records.readings.reading import ShortOf
 from hpcbench.records.run_folder import Base
 from hpcbench.results import netcdf
-from hpcbench.results.exporting import export
-from hpcbench.results.gathering import gather
+from hpcbench.results.from_records.gathering import gather
 from hpcbench.results.inventory import tabulate, visits_in
+from hpcbench.results.sharing.exporting import export
 from tests.inventories import State, inventory_lines, port_down, write_inventories
 from tests.simulation import H100, PER_GPU, Fault, Fleet
 

@@ -1,0 +1,239 @@
+"""What lies beneath a row: each GPU, node and job. Parts go in, and datasets come out."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from hpcbench.records.outcomes import Outcome
+from hpcbench.results.from_records.columns import Columns, numbers
+from hpcbench.results.from_records.row_groups import RowGroup
+from hpcbench.results.from_records.series import elapsed
+from hpcbench.results.from_records.steadiness import stalls
+from hpcbench.results.group import Group, Variable, labels, table
+from hpcbench.results.inventory import known
+from hpcbench.results.model import CUBE
+
+# Each process's node, and the number of its GPU.
+Places = tuple[list[str], list[int]]
+_Variables = dict[str, Variable]
+
+
+@dataclass
+class Detail:
+    """One part's share, small enough to keep until every node of the run is known."""
+
+    # These have an entry for each process that ended ok.
+    places: Places
+    values: dict[str, np.ndarray]
+    # And these for each that failed: `fail`, and what tells its GPU.
+    failed_places: Places
+    failed_values: dict[str, np.ndarray]
+    steps: tuple[np.ndarray, np.ndarray] | None = None
+    pairs: bool = False
+    # By variable, then by node.
+    nodes: dict[str, dict[str, Any]] = field(default_factory=dict)
+    jobs: list[dict[str, Any]] = field(default_factory=list)
+
+
+def detail_of(part: RowGroup, columns: Columns, most_steps: int) -> Detail:
+    failed = [
+        process
+        for lead in part.not_ok
+        for process in (part.members_of(lead) if lead.outcome.failed else ())
+        if process.node and (part.row.plan == "per_gpu" or process.facts)
+    ]
+    failed_values = {
+        name: np.array([str(process.facts.get(key) or "") for process in failed], object)
+        for name, key in (("uuid", "uuid"), ("model", "device"))
+    }
+    failed_values["fail"] = np.array([it.outcome.failed and not it.stopped for it in failed], bool)
+    detail = Detail(
+        places=([member.node or "" for member in part.members], [member.device for member in part.members]),
+        values=dict(columns.values),
+        failed_places=([process.node or "" for process in failed], [process.device for process in failed]),
+        failed_values=failed_values,
+        pairs=part.row.pairs,
+        nodes=_by_node(part),
+        jobs=_jobs(part),
+    )
+    if part.row.plan == "per_gpu":
+        detail.values["perf"] = part.perf
+        took, rate = part.series.binned(part.windows, most_steps)
+        detail.steps = elapsed(took), rate
+        if "imported" not in part.row.flags:
+            _add_steadiness(part, detail.values)
+    return detail
+
+
+def _add_steadiness(part: RowGroup, values: dict[str, np.ndarray]) -> None:
+    """For the processes that did not report it themselves."""
+    lacking = ~known(values.get("stall_pct", np.full(len(part.ok), np.nan)))
+    if not lacking.any():
+        return
+    series, which = part.series, np.array(part.windows)[lacking]
+    warmup = np.nan_to_num(numbers(part.results("warmup")))[lacking]
+    stops = series.edges[which + 1]
+    starts = np.clip(series.edges[which] + warmup, series.edges[which], stops).astype(int)
+    for name, found in stalls(series.items, series.seconds, starts, stops).items():
+        if known(found).any():
+            values[name] = values.get(name, np.full(len(lacking), np.nan)).copy()
+            values[name][lacking] = found
+
+
+def _by_node(part: RowGroup) -> dict[str, dict[str, Any]]:
+    failed: Counter[str] = Counter()
+    waiting: Counter[str] = Counter()
+    rates = defaultdict(list)
+    if part.row.plan == "per_gpu":
+        planned = Counter([lead.node or "" for lead in part.ok])
+    else:
+        for lead, rate in zip(part.ok, part.perf.tolist(), strict=True):
+            for host in {member.node or "" for member in part.members_of(lead)}:
+                rates[host].append(rate)
+        planned = Counter({host: len(values) for host, values in rates.items()})
+    for lead in part.not_ok:
+        hosts = (
+            {member.node for member in part.members_of(lead)} if lead.outcome is not Outcome.SKIPPED else ()
+        )
+        for host in filter(None, hosts):
+            planned[host] += 1
+            if not lead.outcome.ended:
+                waiting[host] += 1
+            elif host == lead.node:
+                failed[host] += 1
+    perf = {}
+    if part.row.pairs:
+        # A slow node slows both of its pairs, and its partners only one each.
+        perf = {host: max(values) for host, values in rates.items()}
+    elif part.row.nodes == 1:
+        perf = {host: sum(values) / len(values) for host, values in rates.items()}
+    return {"n": planned, "fail": failed, "unfinished": waiting, "perf": perf}
+
+
+def _jobs(part: RowGroup) -> list[dict[str, Any]]:
+    tasks = [lead.task for lead in part.ok]
+    sums = dict(zip(*_sums_by(tasks, part.perf), strict=True))
+    troubled = {lead.task for lead in part.not_ok}
+    jobs = []
+    for task in sorted(troubled.union(sums)):
+        account = part.accounts[task]
+        first_of_each_node = account.processes[:: part.row.slots]
+        jobs.append(
+            {
+                "row": part.name,
+                "task": task,
+                "repeat": account.task.repeat,
+                "attempt": account.attempt,
+                "job_id": str(account.job_id or ""),
+                "hosts": ",".join(dict.fromkeys([it.node for it in first_of_each_node if it.node])),
+                "outcome": str(account.decisive.outcome) if task in troubled else "ok",
+                "perf": sums.get(task, math.nan),
+            }
+        )
+    return jobs
+
+
+def _sums_by(keys: list[int], values: np.ndarray) -> tuple[list[int], list[float]]:
+    distinct, which = np.unique(np.array(keys, int), return_inverse=True)
+    return distinct.tolist(), np.bincount(which, values, len(distinct)).tolist()
+
+
+def datasets(names: list[str], hosts: list[str], details: list[Detail]) -> dict[str, Group]:
+    devices = sorted(set().union(*(places[1] for it in details for places in (it.places, it.failed_places))))
+    coords = labels(benchmark=names, node=hosts)
+    cube, steps = _cubes(details, hosts, devices)
+    on_devices = coords | labels(device=np.array(devices, np.int32))
+    return {
+        "devices": Group(cube | on_devices),
+        "devices/steps": Group(steps | on_devices),
+        "hosts": Group(_node_variables(details, hosts) | coords),
+        "jobs": table([job for detail in details for job in detail.jobs], "job"),
+    }
+
+
+def _cubes(details: list[Detail], hosts: list[str], devices: list[int]) -> tuple[_Variables, _Variables]:
+    shape = (len(details), len(hosts), len(devices))
+    size = len(hosts) * len(devices)
+    host_at = {host: at for at, host in enumerate(hosts)}
+
+    def cells_of(places: Places) -> np.ndarray:
+        nodes = np.array(list(map(host_at.__getitem__, places[0])), int)
+        return nodes * len(devices) + np.searchsorted(devices, places[1])
+
+    length = max((detail.steps[0].shape[1] for detail in details if detail.steps), default=0)
+    steps = {name: np.full((len(details), size, length), np.nan, np.float32) for name in ("seconds", "rate")}
+    cube = {"perf": np.full((len(details), size), np.nan), "fail": np.zeros((len(details), size), np.int16)}
+    uuids = np.full(size, "", object)
+
+    def plane(name: str, values: np.ndarray, position: int) -> np.ndarray:
+        if name == "uuid":
+            return uuids
+        if name not in cube:
+            blank, kind = ("", object) if values.dtype == object else (np.nan, np.float32)
+            cube[name] = np.full((len(details), size), blank, kind)
+        return np.asarray(cube[name][position])
+
+    for position, detail in enumerate(details):
+        cells = cells_of(detail.failed_places)
+        np.add.at(cube["fail"][position], cells, detail.failed_values["fail"])
+        for name in ("uuid", "model"):
+            if (given := known(values := detail.failed_values[name])).any():
+                plane(name, values, position)[cells[given]] = values[given]
+        cells = cells_of(detail.places)
+        repeated = np.bincount(cells).max(initial=0) > 1
+        for name, values in detail.values.items():
+            target = plane(name, values, position)
+            if name == "uuid":
+                target[cells[known(values)]] = values[known(values)]
+            elif not repeated:
+                target[cells] = values
+            else:
+                highest = name == "peak_memory_mib" or (name == "rank_perf" and detail.pairs)
+                _join_repeats(name, target, cells[known(values)], values[known(values)], highest)
+        for target, values in zip(steps.values(), detail.steps or (), strict=False):
+            target[position, cells, : values.shape[1]] = values
+    variables = {name: Variable(CUBE, values.reshape(shape)) for name, values in cube.items()}
+    if known(uuids).any():
+        variables["uuid"] = Variable(CUBE[1:], uuids.reshape(shape[1:]))
+    return variables, {
+        name: Variable((*CUBE, "step"), v.reshape(*shape, length)) for name, v in steps.items()
+    }
+
+
+def _join_repeats(
+    name: str, target: np.ndarray, cells: np.ndarray, values: np.ndarray, highest: bool
+) -> None:
+    """Numbers give their mean. Texts that differ are all kept, so that one repeat cannot hide another's."""
+    if values.dtype != object:
+        if highest:
+            np.fmax.at(target, cells, values)
+        else:
+            sums, counts = (np.bincount(cells, weights, len(target)) for weights in (values, None))
+            np.divide(sums, counts, out=target, where=counts > 0)
+        return
+    target[cells] = values
+    differing = np.isin(cells, cells[target[cells] != values])
+    texts = defaultdict(set)
+    for cell, text in zip(cells[differing].tolist(), values[differing].tolist(), strict=True):
+        texts[cell].add(text)
+    for cell, distinct in texts.items():
+        if name == "throttle_reasons":
+            distinct = set(",".join(distinct).split(",")) - {"none"}
+        if not any("\n" in text for text in distinct):
+            target[cell] = ",".join(sorted(distinct))
+
+
+def _node_variables(details: list[Detail], hosts: list[str]) -> _Variables:
+    variables = {}
+    for name, blank, kind in (
+        ("n", 0, "i4"),
+        ("fail", 0, "i4"),
+        ("unfinished", 0, "i4"),
+        ("perf", np.nan, "f8"),
+    ):
+        values = [[detail.nodes[name].get(host, blank) for host in hosts] for detail in details]
+        variables[name] = Variable(CUBE[:2], np.array(values, kind).reshape(len(details), len(hosts)))
+    return variables

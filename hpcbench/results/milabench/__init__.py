@@ -1,0 +1,1 @@
+"""milabench's runs become ordinary ones."""

@@ -1,0 +1,1 @@
+"""What of a run may leave its site, and under what names."""
