@@ -1,0 +1,1 @@
+{"solver": {"workload": "command", "plan": "per_gpu", "options": {"argv": ["sh", "-c", "true"]}}}
