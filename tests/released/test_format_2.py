@@ -64,7 +64,8 @@ def test_a_stored_export_keeps_its_figures_and_its_finding():
 def test_every_group_of_a_stored_file_holds_what_the_records_do(stored, source):
     groups = netcdf.read(STORED / source, lambda group: True).groups
     assert {"devices", "hosts", "flows", "curves/epochs"} <= set(groups)
-    for group in groups:
+    # An export keeps only the jobs across nodes.
+    for group in set(groups) - ({"jobs"} if source == "export.nc" else set()):
         then, now = load(STORED / source, group), load(stored.path / "runs/sweep", group)
         numbers = [name for name, it in then.data_vars.items() if it.dtype.kind == "f"]
         assert [name for name in numbers if not then[name].variable.equals(now[name].variable)] == []
