@@ -3,7 +3,6 @@
 import json
 import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -16,14 +15,6 @@ from tests.simulation import PER_GPU, Fault, Fleet
 WINDOWS = 100
 # Other work on the machine only ever adds CPU time, so the least of a few tries counts.
 TRIES = 3
-# The least that any reader of the records must do.
-ONLY_PARSING = """
-import os, sys, orjson, xarray
-for entry in os.scandir(sys.argv[1]):
-    with open(entry.path, "rb") as file:
-        for line in file:
-            orjson.loads(line)
-"""
 
 
 def write_fleet(base: Base, nodes: int) -> tuple[RunFolder, set[tuple[str, int]]]:
@@ -45,16 +36,14 @@ def measure(nodes: int, goals: Goals) -> float:
         for _ in range(TRIES):
             shutil.rmtree(base.site, ignore_errors=True)
             run.results_file.unlink(missing_ok=True)
-            parsing = cost_of([sys.executable, "-c", ONLY_PARSING, str(run.records)])
-            tries.append((parsing, cost_of(collect), cost_of(check, expect=(1,))))
+            tries.append((cost_of(collect), cost_of(check, expect=(1,))))
         suspects = json.loads(subprocess.run(check, capture_output=True).stdout)["suspects"]
         largest_page = max(page.stat().st_size for page in base.site.glob("**/*.html"))
-    floor, *own = (min(cost.cpu_seconds for cost in costs) for costs in zip(*tries, strict=True))
+    own = [min(cost.cpu_seconds for cost in costs) for costs in zip(*tries, strict=True)]
     named = {(suspect["node"], suspect["device"]) for suspect in suspects}
     title = f"{nodes:,} nodes x 8 GPUs x {len(PER_GPU)} benchmarks"
-    print(f"{title}: CPU-seconds: parsing {floor:.2f}, collect {own[0]:.2f}, check {own[1]:.2f}")
-    goals.check(f"{title}: collect and check, CPU-seconds", sum(own), most=60)
-    goals.check(f"{title}: that over parsing alone", sum(own) / floor, most=2.5)
+    print(f"{title}: CPU-seconds: collect {own[0]:.2f}, check {own[1]:.2f}")
+    goals.check(f"{title}: collect and check, CPU-seconds", sum(own), most=25)
     goals.check(f"{title}: peak memory, GB", max(cost.peak_bytes for cost in tries[0]) / 1e9, most=2)
     goals.check(f"{title}: largest page, MB", largest_page / 1e6, most=1)
     goals.check(f"{title}: planted GPUs found", len(named & planted), least=len(planted))

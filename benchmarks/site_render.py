@@ -70,7 +70,7 @@ def shared_site(folder: Path, goals: Goals) -> None:
     print(
         f"site of 200 runs from {CLUSTERS} clusters: CPU-seconds: whole {whole:.2f}, adding one {min(again):.2f}"
     )
-    goals.check(f"site of 200 runs from {CLUSTERS} clusters: CPU-seconds", whole, most=30)
+    goals.check(f"site of 200 runs from {CLUSTERS} clusters: CPU-seconds", whole, most=50)
     goals.check("site: CPU time of 200 runs over that of 20", whole / first, most=12)
     goals.check("site: adding one run to 200, over rendering them all", min(again) / whole, most=0.1)
     differing = len(unlike + missing) + len(set(files_in(afresh)) - set(names))

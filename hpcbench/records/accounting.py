@@ -16,7 +16,6 @@ from hpcbench.errors import UserError
 from hpcbench.records.ledger import JobState, Launch, Ledger, read_ledger
 from hpcbench.records.manifest import FORMAT_VERSION, Row, Task
 from hpcbench.records.outcomes import Outcome
-from hpcbench.records.plain import Packed, Plain, PlainReader
 from hpcbench.records.run_folder import RunFolder
 
 # A job in one of these states explains a failure better than the process that suffered it.
@@ -31,6 +30,8 @@ _OUTSIDE_CAUSES = (
 WRONG_ANSWER = "wrong answer:"
 # The paths of a task's record files, by attempt and requeue.
 _Files = dict[tuple[int, int], list[str]]
+# A `windows` event's items and seconds, as doubles.
+Packed = tuple[bytes, bytes]
 _READ_BYTES = 2**16
 # Shared by the processes whose readings are kept elsewhere, and never written to.
 NOTHING: dict[str, Any] = {}
@@ -82,8 +83,6 @@ class TaskAccount:
     starts: dict[str, dict[str, Any]]
     # Those before it that left a record, oldest first.
     earlier: Sequence["TaskAccount"] = ()
-    # Where it is set, all ended ok, and it holds their events in place of the processes.
-    plain: Plain | None = None
 
     @property
     def decisive(self) -> Process:
@@ -100,21 +99,14 @@ class TaskAccount:
         return self.processes if self.row.plan == "per_gpu" else [self.decisive]
 
 
-def account(
-    run: RunFolder, tasks: Iterable[Task] | None = None, reader: PlainReader | None = None
-) -> Iterator[TaskAccount]:
-    """One task at a time, so that a fleet's records never sit in memory together.
-
-    With a `reader`, a per_gpu task in which nothing went wrong comes with `plain`, which is far quicker.
-    """
+def account(run: RunFolder, tasks: Iterable[Task] | None = None) -> Iterator[TaskAccount]:
+    """One task at a time, so that a fleet's records never sit in memory together."""
     # The ledger comes first: a job that it calls ended has written all that it will.
     ledger = read_ledger(run)
     files = _record_files(run)
     rows = {row.name: row for row in run.manifest.rows}
     for task in run.manifest.tasks if tasks is None else tasks:
-        row, own = rows[task.row], files.get(task.id, {})
-        plain = reader and _account_plainly(task, row, ledger, own, reader)
-        yield plain or _account_task(task, row, ledger, own)
+        yield _account_task(task, rows[task.row], ledger, files.get(task.id, {}))
 
 
 def _record_files(run: RunFolder) -> dict[int, _Files]:
@@ -125,25 +117,6 @@ def _record_files(run: RunFolder) -> dict[int, _Files]:
             task, attempt, restart = map(int, match.groups())
             files.setdefault(task, {}).setdefault((attempt, restart), []).append(folder + name)
     return files
-
-
-def _account_plainly(
-    task: Task, row: Row, ledger: Ledger, files: _Files, reader: PlainReader
-) -> TaskAccount | None:
-    launch, paths = ledger.launches.get(task.id), files.get((1, 0), [])
-    is_only_attempt = launch and launch.attempt == 1 and len(files) == len(paths) == 1
-    if not (launch and is_only_attempt and row.plan == "per_gpu" and row.nodes == 1):
-        return None
-    if not (plain := reader.read(_content(paths[0]), row)):
-        return None
-    node, task_id, ok = plain.start["node"], task.id, Outcome.OK
-    shared, results, monitors = plain.start["flags"], plain.results, plain.monitors
-    processes = []
-    for slot, packed in enumerate(plain.packed):
-        process = Process(node, 0, slot, task_id, ok, facts=NOTHING, monitored=NOTHING, packed=packed)
-        process.flags = shared + results[slot].flags + monitors[slot].flags
-        processes.append(process)
-    return TaskAccount(task, row, 1, 0, launch.job_id, processes, {node: plain.start}, plain=plain)
 
 
 def _account_task(task: Task, row: Row, ledger: Ledger, files: _Files) -> TaskAccount:

@@ -15,7 +15,6 @@ import numpy as np
 from hpcbench import __version__
 from hpcbench.records.accounting import account
 from hpcbench.records.manifest import Manifest
-from hpcbench.records.plain import PlainReader
 from hpcbench.records.readings import READINGS
 from hpcbench.records.run_folder import RunFolder
 from hpcbench.results import format_1, inventory
@@ -148,7 +147,7 @@ def _rows(run: RunFolder) -> Iterator[list[RowGroup]]:
     tasks, gpus, series = defaultdict(list), GpuNumbers(), Series()
     for task in run.manifest.tasks:
         tasks[task.row].append(task)
-    accounts = account(run, (task for row in run.manifest.rows for task in tasks[row.name]), PlainReader())
+    accounts = account(run, (task for row in run.manifest.rows for task in tasks[row.name]))
     for row in run.manifest.rows:
         series = series.emptied()
         yield divide(row, islice(accounts, len(tasks[row.name])), gpus, series)

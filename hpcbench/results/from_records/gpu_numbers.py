@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hpcbench.records.accounting import Process, TaskAccount
+from hpcbench.records.accounting import TaskAccount
 
 
 class GpuNumbers:
@@ -12,19 +12,15 @@ class GpuNumbers:
         self._by_job: dict[tuple[Any, ...], list[int]] = {}
 
     def number(self, account: TaskAccount) -> None:
-        if account.plain:
-            return self._number(account.job_id, account.processes, account.plain.indexes())
         slots = account.row.slots
         for first in range(0, len(account.processes), slots):
             on_node = account.processes[first : first + slots]
-            self._number(account.job_id, on_node, [process.facts.get("index") for process in on_node])
-
-    def _number(self, job_id: str | None, on_node: list[Process], numbers: list[Any]) -> None:
-        key = (job_id, on_node[0].node, len(on_node))
-        if numbers != self._by_job.get(key):
-            numbers = self._completed(numbers, key)
-        for slot, process in enumerate(on_node):
-            process.device = numbers[slot]
+            key = (account.job_id, on_node[0].node, slots)
+            numbers: list[Any] = [process.facts.get("index") for process in on_node]
+            if numbers != self._by_job.get(key):
+                numbers = self._completed(numbers, key)
+            for process, number in zip(on_node, numbers, strict=True):
+                process.device = number
 
     def _completed(self, indexes: list[Any], key: tuple[Any, ...]) -> list[int]:
         stated = {slot: int(index) for slot, index in enumerate(indexes) if str(index).isdecimal()}

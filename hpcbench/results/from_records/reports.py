@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 from hpcbench.records.accounting import NOTHING, Process, TaskAccount
 from hpcbench.records.outcomes import Outcome
-from hpcbench.records.plain import Plain, columns
 
 Source = Literal["device", "monitor", "result", "metrics", "facts"]
 Table = dict[str, Sequence[Any]]
@@ -40,19 +39,6 @@ def _table(source: Source, processes: list[Process]) -> Table:
     return transposed(_ENTRIES[source](processes), _OF_A_RESULT if source == "result" else ())
 
 
-def _plain_tables(records: list[Plain]) -> dict[Source, Table]:
-    monitors = [event for record in records for event in record.monitors]
-    results = columns([event for record in records for event in record.results])
-    return {
-        "device": columns([event.facts for record in records for event in record.hellos])
-        | columns([event.facts for event in monitors]),
-        "monitor": columns([event.metrics for event in monitors]),
-        "result": {name: results[name] for name in _OF_A_RESULT if name in results},
-        "metrics": columns(results["metrics"]),
-        "facts": columns(results["facts"]),
-    }
-
-
 def _extended(column: MutableSequence[Any], values: Sequence[Any]) -> MutableSequence[Any]:
     """Few of the parser's objects are kept, since they would scatter those that it makes next."""
     first = values[0]
@@ -77,14 +63,12 @@ class Reports:
     def __init__(self) -> None:
         self._taken: dict[Source, dict[str, MutableSequence[Any]]] = {source: {} for source in _ENTRIES}
         self._count = 0
-        self._waiting: list[TaskAccount] = []
+        self._waiting: list[Process] = []
 
     def take(self, account: TaskAccount) -> None:
         """Empties its processes that ended ok. Take all of a row's, in the order of their `windows`, or none."""
-        if self._waiting and not _are_alike(self._waiting[0].plain, account.plain):
-            self._flush()
-        self._waiting.append(account)
-        if len(self._waiting) * len(account.processes) >= _BATCH:
+        self._waiting += account.processes
+        if len(self._waiting) >= _BATCH:
             self._flush()
 
     def of(self, source: Source, processes: list[Process]) -> Table:
@@ -99,26 +83,18 @@ class Reports:
         return {name: values for name, values in some.items() if values.count(None) < len(values)}
 
     def _flush(self) -> None:
-        accounts, self._waiting = self._waiting, []
-        if not (processes := [process for account in accounts for process in account.processes]):
+        processes, self._waiting = self._waiting, []
+        if not processes:
             return
-        plain = [account.plain for account in accounts if account.plain]
-        tables = _plain_tables(plain) if plain else {it: _table(it, processes) for it in _ENTRIES}
-        for source, table in tables.items():
-            taken = self._taken[source]
+        for source, taken in self._taken.items():
+            table = _table(source, processes)
             for name in taken.keys() - table.keys():
                 taken[name] = _extended(taken[name], [None] * len(processes))
             for name, values in table.items():
                 taken[name] = _extended(taken.get(name) or [None] * self._count, values)
         self._count += len(processes)
-        for account in accounts:
-            account.plain = None
         ok = Outcome.OK
-        for process in () if plain else processes:
+        for process in processes:
             if process.outcome is ok:
                 process.facts = process.monitored = NOTHING
                 process.result = None
-
-
-def _are_alike(one: Plain | None, other: Plain | None) -> bool:
-    return one.is_like(other) if one and other else one is other
