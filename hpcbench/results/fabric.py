@@ -34,15 +34,15 @@ class Flows:
     def __init__(self) -> None:
         self._flows: list[tuple[Any, ...]] = []
 
-    def add(self, position: int, part: RowGroup) -> None:
+    def add(self, position: int, row_group: RowGroup) -> None:
         """Takes the flows out of the processes' facts, where they would be kept as text."""
-        if not (part.row.pairs or part.row.workload == "fabric"):
+        if not (row_group.row.pairs or row_group.row.workload == "fabric"):
             return
-        read = _reported if part.row.workload == "fabric" else _of_ranks
-        for lead in part.ok:
-            members = part.members_of(lead)
+        read = _reported if row_group.row.workload == "fabric" else _of_ranks
+        for lead in row_group.ok:
+            members = row_group.members_of(lead)
             for at, member in enumerate(members):
-                opposite = members[(at + part.row.slots) % len(members)]
+                opposite = members[(at + row_group.row.slots) % len(members)]
                 ends = (position, lead.task, opposite.node, member.node)
                 self._flows += [ends + flow for flow in read(member, opposite)]
 

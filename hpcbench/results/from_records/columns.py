@@ -50,13 +50,13 @@ def numbers(values: Any) -> np.ndarray:
         return np.array([value if isinstance(value, int | float) else math.nan for value in values], float)
 
 
-def columns_of(part: RowGroup, types: dict[str, str]) -> Columns:
+def columns_of(row_group: RowGroup, types: dict[str, str]) -> Columns:
     """`types` holds the type of each name that the run's earlier rows stored, and gains this row's."""
-    reader = _Reader(part.row, types)
-    reader.add(part.reports.of("device", part.members), metrics=False, by_workload=False)
-    reader.add(part.reports.of("monitor", part.members), metrics=True, by_workload=False)
-    reader.add(part.reports.of("metrics", part.members), metrics=True, by_workload=True)
-    reader.add(part.reports.of("facts", part.members), metrics=False, by_workload=True)
+    reader = _Reader(row_group.row, types)
+    reader.add(row_group.reports.of("device", row_group.members), metrics=False, by_workload=False)
+    reader.add(row_group.reports.of("monitor", row_group.members), metrics=True, by_workload=False)
+    reader.add(row_group.reports.of("metrics", row_group.members), metrics=True, by_workload=True)
+    reader.add(row_group.reports.of("facts", row_group.members), metrics=False, by_workload=True)
     if reader.past_limit:
         reader.columns.notes.append(
             f"{listed(reader.past_limit)}: past the limit of {MOST_UNDECLARED} undeclared readings, and only "

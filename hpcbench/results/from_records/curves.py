@@ -48,11 +48,11 @@ class Curves:
         return [name for drawn in self.drawn.values() for name in drawn.withheld]
 
 
-def curves_of(part: RowGroup, x_names: dict[str, str]) -> Curves:
+def curves_of(row_group: RowGroup, x_names: dict[str, str]) -> Curves:
     """`x_names` holds the x of each curve that the run's earlier rows stored, and gains this row's."""
-    curves, declared = Curves(), {curve.name: curve for curve in part.row.curves}
+    curves, declared = Curves(), {curve.name: curve for curve in row_group.row.curves}
     reported: dict[str, list[_Reported]] = defaultdict(list)
-    for own in filter(None, part.results("curves")):
+    for own in filter(None, row_group.results("curves")):
         for name, columns in own.items() if isinstance(own, dict) else [("curve", own)]:
             columns = columns if isinstance(columns, dict) else {name: columns}
             reported[name].append({key: it if isinstance(it, list) else [it] for key, it in columns.items()})
@@ -65,7 +65,7 @@ def curves_of(part: RowGroup, x_names: dict[str, str]) -> Curves:
                 curves.notes.append(f"The curve {listed([name])} is stored as {stored}.")
             x_names[stored] = x_name
             curves.drawn[stored] = replace(drawn, curve=replace(drawn.curve, name=stored))
-    if rate := _rate_over_time(part):
+    if rate := _rate_over_time(row_group):
         curves.drawn[RATE.name] = rate
     return curves
 
@@ -137,8 +137,8 @@ def _medians(group: np.ndarray, values: np.ndarray, groups: int) -> np.ndarray:
     return np.asarray(ordered[first + np.maximum(counts - 1, 0) // 2] + ordered[first + counts // 2]) / 2
 
 
-def _rate_over_time(part: RowGroup) -> Drawn | None:
-    took, rate = part.series.binned(part.windows, RATE_POINTS)
+def _rate_over_time(row_group: RowGroup) -> Drawn | None:
+    took, rate = row_group.series.binned(row_group.windows, RATE_POINTS)
     # Past the point where most processes have ended, the median would be of a few stragglers.
     if not (shared := np.flatnonzero(2 * np.isfinite(rate).sum(axis=0) > len(rate))).size:
         return None

@@ -23,7 +23,7 @@ _Variables = dict[str, Variable]
 
 @dataclass
 class Detail:
-    """One part's share, small enough to keep until every node of the run is known."""
+    """One row group's share, small enough to keep until every node of the run is known."""
 
     # These have an entry for each process that ended ok.
     places: Places
@@ -38,12 +38,12 @@ class Detail:
     jobs: list[dict[str, Any]] = field(default_factory=list)
 
 
-def detail_of(part: RowGroup, columns: Columns, most_steps: int) -> Detail:
+def detail_of(row_group: RowGroup, columns: Columns, most_steps: int) -> Detail:
     failed = [
         process
-        for lead in part.not_ok
-        for process in (part.members_of(lead) if lead.outcome.failed else ())
-        if process.node and (part.row.plan == "per_gpu" or process.facts)
+        for lead in row_group.not_ok
+        for process in (row_group.members_of(lead) if lead.outcome.failed else ())
+        if process.node and (row_group.row.plan == "per_gpu" or process.facts)
     ]
     failed_values = {
         name: np.array([str(process.facts.get(key) or "") for process in failed], object)
@@ -51,30 +51,33 @@ def detail_of(part: RowGroup, columns: Columns, most_steps: int) -> Detail:
     }
     failed_values["fail"] = np.array([it.outcome.failed and not it.stopped for it in failed], bool)
     detail = Detail(
-        places=([member.node or "" for member in part.members], [member.device for member in part.members]),
+        places=(
+            [member.node or "" for member in row_group.members],
+            [member.device for member in row_group.members],
+        ),
         values=dict(columns.values),
         failed_places=([process.node or "" for process in failed], [process.device for process in failed]),
         failed_values=failed_values,
-        pairs=part.row.pairs,
-        nodes=_by_node(part),
-        jobs=_jobs(part),
+        pairs=row_group.row.pairs,
+        nodes=_by_node(row_group),
+        jobs=_jobs(row_group),
     )
-    if part.row.plan == "per_gpu":
-        detail.values["perf"] = part.perf
-        took, rate = part.series.binned(part.windows, most_steps)
+    if row_group.row.plan == "per_gpu":
+        detail.values["perf"] = row_group.perf
+        took, rate = row_group.series.binned(row_group.windows, most_steps)
         detail.steps = elapsed(took), rate
-        if "imported" not in part.row.flags:
-            _add_steadiness(part, detail.values)
+        if "imported" not in row_group.row.flags:
+            _add_steadiness(row_group, detail.values)
     return detail
 
 
-def _add_steadiness(part: RowGroup, values: dict[str, np.ndarray]) -> None:
+def _add_steadiness(row_group: RowGroup, values: dict[str, np.ndarray]) -> None:
     """For the processes that did not report it themselves."""
-    lacking = ~known(values.get("stall_pct", np.full(len(part.ok), np.nan)))
+    lacking = ~known(values.get("stall_pct", np.full(len(row_group.ok), np.nan)))
     if not lacking.any():
         return
-    series, which = part.series, np.array(part.windows)[lacking]
-    warmup = np.nan_to_num(numbers(part.results("warmup")))[lacking]
+    series, which = row_group.series, np.array(row_group.windows)[lacking]
+    warmup = np.nan_to_num(numbers(row_group.results("warmup")))[lacking]
     stops = series.edges[which + 1]
     starts = np.clip(series.edges[which] + warmup, series.edges[which], stops).astype(int)
     for name, found in stalls(series.items, series.seconds, starts, stops).items():
@@ -83,20 +86,22 @@ def _add_steadiness(part: RowGroup, values: dict[str, np.ndarray]) -> None:
             values[name][lacking] = found
 
 
-def _by_node(part: RowGroup) -> dict[str, dict[str, Any]]:
+def _by_node(row_group: RowGroup) -> dict[str, dict[str, Any]]:
     failed: Counter[str] = Counter()
     waiting: Counter[str] = Counter()
     rates = defaultdict(list)
-    if part.row.plan == "per_gpu":
-        planned = Counter([lead.node or "" for lead in part.ok])
+    if row_group.row.plan == "per_gpu":
+        planned = Counter([lead.node or "" for lead in row_group.ok])
     else:
-        for lead, rate in zip(part.ok, part.perf.tolist(), strict=True):
-            for host in {member.node or "" for member in part.members_of(lead)}:
+        for lead, rate in zip(row_group.ok, row_group.perf.tolist(), strict=True):
+            for host in {member.node or "" for member in row_group.members_of(lead)}:
                 rates[host].append(rate)
         planned = Counter({host: len(values) for host, values in rates.items()})
-    for lead in part.not_ok:
+    for lead in row_group.not_ok:
         hosts = (
-            {member.node for member in part.members_of(lead)} if lead.outcome is not Outcome.SKIPPED else ()
+            {member.node for member in row_group.members_of(lead)}
+            if lead.outcome is not Outcome.SKIPPED
+            else ()
         )
         for host in filter(None, hosts):
             planned[host] += 1
@@ -105,25 +110,25 @@ def _by_node(part: RowGroup) -> dict[str, dict[str, Any]]:
             elif host == lead.node:
                 failed[host] += 1
     perf = {}
-    if part.row.pairs:
+    if row_group.row.pairs:
         # A slow node slows both of its pairs, and its partners only one each.
         perf = {host: max(values) for host, values in rates.items()}
-    elif part.row.nodes == 1:
+    elif row_group.row.nodes == 1:
         perf = {host: sum(values) / len(values) for host, values in rates.items()}
     return {"n": planned, "fail": failed, "unfinished": waiting, "perf": perf}
 
 
-def _jobs(part: RowGroup) -> list[dict[str, Any]]:
-    tasks = [lead.task for lead in part.ok]
-    sums = dict(zip(*_sums_by(tasks, part.perf), strict=True))
-    troubled = {lead.task for lead in part.not_ok}
+def _jobs(row_group: RowGroup) -> list[dict[str, Any]]:
+    tasks = [lead.task for lead in row_group.ok]
+    sums = dict(zip(*_sums_by(tasks, row_group.perf), strict=True))
+    troubled = {lead.task for lead in row_group.not_ok}
     jobs = []
     for task in sorted(troubled.union(sums)):
-        account = part.accounts[task]
-        first_of_each_node = account.processes[:: part.row.slots]
+        account = row_group.accounts[task]
+        first_of_each_node = account.processes[:: row_group.row.slots]
         jobs.append(
             {
-                "row": part.name,
+                "row": row_group.name,
                 "task": task,
                 "repeat": account.task.repeat,
                 "attempt": account.attempt,

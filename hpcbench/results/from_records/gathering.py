@@ -25,7 +25,7 @@ from hpcbench.results.from_records.detail import Detail, datasets, detail_of
 from hpcbench.results.from_records.gpu_numbers import GpuNumbers
 from hpcbench.results.from_records.problems import earlier_problems_of, problems_of
 from hpcbench.results.from_records.reports import transposed
-from hpcbench.results.from_records.row_groups import RowGroup, commonest_first, divide
+from hpcbench.results.from_records.row_groups import RowGroup, commonest_first, row_groups_of
 from hpcbench.results.from_records.series import Series
 from hpcbench.results.from_records.summarising import summarise
 from hpcbench.results.group import Group, Variable
@@ -58,10 +58,10 @@ def gather(run: RunFolder) -> Results:
     stamp = stamp_of(run)
     with _without_cycle_collection():
         gathered = _Gathered(_most_steps(run.manifest))
-        for parts in _rows(run):
-            gathered.add(parts)
+        for row_groups in _rows(run):
+            gathered.add(row_groups)
             # Freed now, their memory serves the next row.
-            parts.clear()
+            row_groups.clear()
         return gathered.results(run, stamp)
 
 
@@ -82,17 +82,17 @@ class _Gathered:
         self._types: dict[str, str] = {}
         self._x_names: dict[str, str] = {}
 
-    def add(self, parts: list[RowGroup]) -> None:
-        for part in parts:
-            self._flows.add(len(self._rows), part)
-            columns, curves = columns_of(part, self._types), curves_of(part, self._x_names)
-            self._rows.append(summarise(part, columns, columns.notes + curves.notes))
-            self._problems += problems_of(part)
-            self._details.append(detail_of(part, columns, self._most_steps))
+    def add(self, row_groups: list[RowGroup]) -> None:
+        for row_group in row_groups:
+            self._flows.add(len(self._rows), row_group)
+            columns, curves = columns_of(row_group, self._types), curves_of(row_group, self._x_names)
+            self._rows.append(summarise(row_group, columns, columns.notes + curves.notes))
+            self._problems += problems_of(row_group)
+            self._details.append(detail_of(row_group, columns, self._most_steps))
             self._curves.append(curves)
             # One that was declared and never reported is still known, so that a rule can miss it.
             reported = {*columns.own, *columns.renamed, *READINGS}
-            unreported = [it for it in part.row.readings if it.name not in reported]
+            unreported = [it for it in row_group.row.readings if it.name not in reported]
             readings = (*columns.own.values(), *unreported)
             drawn = tuple(it.curve for it in curves.drawn.values() if it.curve is not RATE)
             if readings or drawn:
@@ -101,9 +101,9 @@ class _Gathered:
                     *curves.withheld,
                     *(it.name for it in unreported if not it.shared),
                 )
-                self._declared[part.name] = Declared(readings, drawn, columns.renamed, withheld)
-        self._earlier += earlier_problems_of(parts)
-        for task in parts[0].accounts.values():
+                self._declared[row_group.name] = Declared(readings, drawn, columns.renamed, withheld)
+        self._earlier += earlier_problems_of(row_groups)
+        for task in row_groups[0].accounts.values():
             self._starts |= task.starts
 
     def results(self, run: RunFolder, stamp: str) -> Results:
@@ -150,7 +150,7 @@ def _rows(run: RunFolder) -> Iterator[list[RowGroup]]:
     accounts = account(run, (task for row in run.manifest.rows for task in tasks[row.name]))
     for row in run.manifest.rows:
         series = series.emptied()
-        yield divide(row, islice(accounts, len(tasks[row.name])), gpus, series)
+        yield row_groups_of(row, islice(accounts, len(tasks[row.name])), gpus, series)
 
 
 def _most_steps(manifest: Manifest) -> int:

@@ -14,19 +14,19 @@ LOG_CHARACTERS = 4000
 MESSAGE_CHARACTERS = 600
 
 
-def problems_of(part: RowGroup) -> list[Problem]:
-    return _problems(part.name, [(part.accounts[lead.task], lead) for lead in part.not_ok])
+def problems_of(row_group: RowGroup) -> list[Problem]:
+    return _problems(row_group.name, [(row_group.accounts[lead.task], lead) for lead in row_group.not_ok])
 
 
-def earlier_problems_of(parts: list[RowGroup]) -> list[Problem]:
-    """The failures that a retry or a requeue came after. Where a row split, each task's go to one part."""
-    again = {task: account for task, account in parts[0].accounts.items() if account.earlier}
+def earlier_problems_of(row_groups: list[RowGroup]) -> list[Problem]:
+    """The failures that a retry or a requeue came after. Where a row split, each task's go to one group."""
+    again = {task: account for task, account in row_groups[0].accounts.items() if account.earlier}
     problems = []
-    for part in parts if again else ():
-        accounts = [again.pop(lead.task) for lead in part.leads if lead.task in again]
+    for row_group in row_groups if again else ():
+        accounts = [again.pop(lead.task) for lead in row_group.leads if lead.task in again]
         attempts = [attempt for account in accounts for attempt in account.earlier]
         problems += _problems(
-            part.name, [(it, lead) for it in attempts for lead in it.counted if lead.outcome.failed]
+            row_group.name, [(it, lead) for it in attempts for lead in it.counted if lead.outcome.failed]
         )
     return problems
 

@@ -1,4 +1,4 @@
-"""A planned row's processes, divided into the parts that may be pooled."""
+"""A planned row's processes, divided into the groups that may be pooled."""
 
 import json
 from collections import Counter, defaultdict
@@ -72,7 +72,9 @@ class RowGroup:
         return [lead.windows for lead in self.ok]
 
 
-def divide(row: Row, accounts: Iterable[TaskAccount], gpus: GpuNumbers, series: Series) -> list[RowGroup]:
+def row_groups_of(
+    row: Row, accounts: Iterable[TaskAccount], gpus: GpuNumbers, series: Series
+) -> list[RowGroup]:
     reports, by_task = Reports(), {}
     leads: list[Process] = []
     for account in accounts:
@@ -108,20 +110,20 @@ def _split(whole: RowGroup, models: list[str]) -> list[RowGroup]:
         whole.model, resized = next(iter(kinds), (min(named, default=""), "{}"))
         whole.resized = json.loads(resized)
         return [whole]
-    parts = [
+    row_groups = [
         replace(
             whole, name=_name(row, kind, list(kinds)), model=kind[0], resized=json.loads(kind[1]), leads=ok
         )
         for kind, ok in sorted(kinds.items(), key=lambda item: (-len(item[1]), item[0]))
     ]
-    by_model = {part.model: part for part in reversed(parts) if part.model}
-    by_node = {lead.node: part for part in reversed(parts) for lead in part.leads}
+    by_model = {row_group.model: row_group for row_group in reversed(row_groups) if row_group.model}
+    by_node = {lead.node: row_group for row_group in reversed(row_groups) for lead in row_group.leads}
     for lead, model in zip(whole.leads, models, strict=True):
         if lead.outcome is not Outcome.OK:
-            (by_model.get(model) or by_node.get(lead.node) or parts[0]).leads.append(lead)
-    for part in parts:
-        part.share = len(part.leads) / len(whole.leads)
-    return parts
+            (by_model.get(model) or by_node.get(lead.node) or row_groups[0]).leads.append(lead)
+    for row_group in row_groups:
+        row_group.share = len(row_group.leads) / len(whole.leads)
+    return row_groups
 
 
 def _changes(row: Row, resized: dict[str, Any] | None) -> str:
@@ -143,17 +145,18 @@ def _name(row: Row, kind: tuple[str, str], kinds: list[tuple[str, str]]) -> str:
     return "@".join([row.name, *words])
 
 
-def _models(part: RowGroup) -> list[str]:
+def _models(row_group: RowGroup) -> list[str]:
     """For each lead, the model of its GPUs, or of its CPU."""
-    if part.row.device == "cpu":
+    if row_group.row.device == "cpu":
         # A job across nodes measures their links, whatever their CPUs.
-        starts = (part.accounts[it.task].starts.get(it.node or "", {}) for it in part.leads)
+        starts = (row_group.accounts[it.task].starts.get(it.node or "", {}) for it in row_group.leads)
         return [
-            str(start.get("facts", {}).get("cpu_model") or "") * (part.row.nodes == 1) for start in starts
+            str(start.get("facts", {}).get("cpu_model") or "") * (row_group.row.nodes == 1)
+            for start in starts
         ]
-    if part.row.plan == "per_gpu":
-        return _gpu_models(part.reports, part.leads)
-    jobs = (set(_gpu_models(part.reports, part.members_of(lead))) for lead in part.leads)
+    if row_group.row.plan == "per_gpu":
+        return _gpu_models(row_group.reports, row_group.leads)
+    jobs = (set(_gpu_models(row_group.reports, row_group.members_of(lead))) for lead in row_group.leads)
     return [" + ".join(sorted(models - {""})) for models in jobs]
 
 

@@ -1,4 +1,4 @@
-"""A part of a row as a line of the table."""
+"""A row group as a line of the table."""
 
 import json
 import math
@@ -20,21 +20,25 @@ from hpcbench.results.pooling import Pooled, pool, pool_as_milabench, trimmed
 _TEXTS_SHOWN = 3
 
 
-def summarise(part: RowGroup, columns: Columns, notes: list[str]) -> RowResult:
-    row, imported = part.row, "imported" in part.row.flags
+def summarise(row_group: RowGroup, columns: Columns, notes: list[str]) -> RowResult:
+    row, imported = row_group.row, "imported" in row_group.row.flags
     # milabench does not count a file that is empty or cut off.
     uncounted = (Outcome.SKIPPED, Outcome.LOST) if imported else (Outcome.SKIPPED,)
-    counted = part.ok + (others := [lead for lead in part.not_ok if lead.outcome not in uncounted])
+    counted = row_group.ok + (others := [lead for lead in row_group.not_ok if lead.outcome not in uncounted])
     fail = sum(lead.outcome.failed for lead in others)
-    pooled, node_sum = _as_milabench(part, counted) if imported else (_pool(part), _node_sum(part))
+    pooled, node_sum = (
+        _as_milabench(row_group, counted) if imported else (_pool(row_group), _node_sum(row_group))
+    )
     values = columns.values
     means = {name: float(np.nanmean(values[name])) for name in sorted(columns.metrics) if name != "rank_perf"}
     memory = float(np.nanmax(values["peak_memory_mib"])) if means.pop("peak_memory_mib", None) else math.nan
-    skips = (lead.message or "skipped" for lead in part.not_ok if lead.outcome is Outcome.SKIPPED)
-    outcomes = Counter([lead.outcome for lead in part.not_ok]) + Counter({Outcome.OK: len(part.ok)})
-    processes = part.members + [member for lead in part.not_ok for member in part.members_of(lead)]
+    skips = (lead.message or "skipped" for lead in row_group.not_ok if lead.outcome is Outcome.SKIPPED)
+    outcomes = Counter([lead.outcome for lead in row_group.not_ok]) + Counter({Outcome.OK: len(row_group.ok)})
+    processes = row_group.members + [
+        member for lead in row_group.not_ok for member in row_group.members_of(lead)
+    ]
     line = RowResult(
-        name=part.name,
+        name=row_group.name,
         family=row.benchmark,
         matrix=row.matrix,
         workload=row.workload,
@@ -42,11 +46,11 @@ def summarise(part: RowGroup, columns: Columns, notes: list[str]) -> RowResult:
         unit=row.unit,
         summary=row.summary,
         tags=row.tags,
-        options=json.dumps(row.options | part.resized),
+        options=json.dumps(row.options | row_group.resized),
         parameters=row.parameters or math.nan,
-        fingerprint=row.fingerprint(part.resized),
-        work_fingerprint=row.fingerprint(part.resized, with_ranks=False),
-        model=part.model,
+        fingerprint=row.fingerprint(row_group.resized),
+        work_fingerprint=row.fingerprint(row_group.resized, with_ranks=False),
+        model=row_group.model,
         on_gpu=row.device == "gpu",
         node_class=row.node_class,
         node_count=row.nodes,
@@ -63,10 +67,10 @@ def summarise(part: RowGroup, columns: Columns, notes: list[str]) -> RowResult:
         **asdict(pooled),
         peak_memory_mib=memory,
         score=node_sum * (1 - fail / len(counted)) if counted else math.nan,
-        weight=row.weight * part.share if row.rated else 0.0,
-        warmup_s=_warmup_seconds(part),
+        weight=row.weight * row_group.share if row.rated else 0.0,
+        warmup_s=_warmup_seconds(row_group),
         **_link(columns) if row.nodes > 1 else {},  # type: ignore[arg-type]
-        flags=_flags(part),
+        flags=_flags(row_group),
         nodes=compress(filter(None, {process.node for process in processes})),
         outcomes={str(outcome): outcomes[outcome] for outcome in Outcome if outcomes[outcome]},
         metrics=means,
@@ -93,45 +97,47 @@ def _link(columns: Columns) -> dict[str, str]:
     }
 
 
-def _pool(part: RowGroup) -> Pooled:
-    if not (part.ok and part.row.rated):
+def _pool(row_group: RowGroup) -> Pooled:
+    if not (row_group.ok and row_group.row.rated):
         return Pooled()
     keys = ("seconds", "std_pct", "sem_pct", "batches")
-    return pool(part.perf, *(numbers(part.results(key)) for key in keys))
+    return pool(row_group.perf, *(numbers(row_group.results(key)) for key in keys))
 
 
-def _node_sum(part: RowGroup) -> float:
+def _node_sum(row_group: RowGroup) -> float:
     """The mean over tasks of their summed perf: a node's under per_gpu, and the job's otherwise."""
-    tasks = len({lead.task for lead in part.ok})
-    return math.fsum(part.perf.tolist()) / tasks if tasks else math.nan
+    tasks = len({lead.task for lead in row_group.ok})
+    return math.fsum(row_group.perf.tolist()) / tasks if tasks else math.nan
 
 
-def _as_milabench(part: RowGroup, counted: list[Process]) -> tuple[Pooled, float]:
+def _as_milabench(row_group: RowGroup, counted: list[Process]) -> tuple[Pooled, float]:
     """The rates of failed processes count too."""
     by_device = defaultdict(list)
     for lead in counted:
-        if len(rates := part.series.rates(lead.windows)):
-            by_device[lead.device if part.row.plan == "per_gpu" else 0].append(rates)
+        if len(rates := row_group.series.rates(lead.windows)):
+            by_device[lead.device if row_group.row.plan == "per_gpu" else 0].append(rates)
     if not by_device:
         return Pooled(), math.nan
     joined = [np.concatenate(rates) for rates in by_device.values()]
     # Its sem takes neighbouring samples as independent, which is too hopeful for an interval.
-    pooled = replace(pool_as_milabench(np.concatenate(joined)), interval_pct=_pool(part).interval_pct)
+    pooled = replace(pool_as_milabench(np.concatenate(joined)), interval_pct=_pool(row_group).interval_pct)
     return pooled, sum(float(trimmed(rates).mean()) for rates in joined)
 
 
-def _warmup_seconds(part: RowGroup) -> float:
-    some = zip(part.windows[:100], part.results("warmup"), strict=False)
-    seconds = [part.series.seconds_before(which, count) for which, count in some if isinstance(count, int)]
+def _warmup_seconds(row_group: RowGroup) -> float:
+    some = zip(row_group.windows[:100], row_group.results("warmup"), strict=False)
+    seconds = [
+        row_group.series.seconds_before(which, count) for which, count in some if isinstance(count, int)
+    ]
     return float(np.median(seconds)) if seconds else math.nan
 
 
-def _flags(part: RowGroup) -> tuple[str, ...]:
-    flags = {str(flag) for member in part.members for flag in member.flags}
-    accounts = (part.accounts[task] for task in {lead.task for lead in part.leads})
+def _flags(row_group: RowGroup) -> tuple[str, ...]:
+    flags = {str(flag) for member in row_group.members for flag in member.flags}
+    accounts = (row_group.accounts[task] for task in {lead.task for lead in row_group.leads})
     found = {
-        "resized": bool(part.resized),
-        "split": part.share < 1,
+        "resized": bool(row_group.resized),
+        "split": row_group.share < 1,
         "retried": any(account.attempt > 1 or account.restart for account in accounts),
     }
-    return tuple(sorted(flags.union(part.row.flags, (flag for flag, is_so in found.items() if is_so))))
+    return tuple(sorted(flags.union(row_group.row.flags, (flag for flag, is_so in found.items() if is_so))))
