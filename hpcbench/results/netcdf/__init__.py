@@ -2,13 +2,15 @@
 
 import hashlib
 import json
+import math
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, fields, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import netCDF4
 import numpy as np
 from pydantic import TypeAdapter
 
@@ -18,10 +20,8 @@ from hpcbench.results.group import Group, Variable, table
 from hpcbench.results.model import FORMAT_VERSION, Declared, Problem, Results
 from hpcbench.results.netcdf.coordinates import coordinate_names
 from hpcbench.results.netcdf.root import from_root, root_dataset, with_units
+from hpcbench.results.netcdf.screening import require_harmless
 from hpcbench.results.netcdf.validation import validate
-
-if TYPE_CHECKING:
-    from hpcbench.results.netcdf.netcdf_image import Image
 
 MAX_FILE_BYTES = 2**30
 MAX_UNPACKED_BYTES = 2**31
@@ -36,9 +36,6 @@ _Arrays = dict[str, Variable]
 
 def to_bytes(results: Results) -> bytes:
     """Equal results give equal bytes. Built on local disk, since HDF5's locks fail on some shared ones."""
-    # Writing and reading each import their own library, since a command often needs only one.
-    import netCDF4
-
     groups = {"": root_dataset([results], [results.info.name])}
     groups |= {path: with_units([results], path, dataset) for path, dataset in results.groups.items()}
     groups["problems"] = table([vars(problem) for problem in results.problems], "problem")
@@ -148,15 +145,15 @@ def read(path: Path, wanted: Callable[[str], bool] = lambda group: group != "dev
 
 
 def from_bytes(content: bytes, source: str, wanted: Callable[[str], bool]) -> Results:
-    from hpcbench.results.netcdf.netcdf_image import Image
-
     body, seal, digest = memoryview(content)[:-64], content[-64 - len(SEAL) : -64], content[-64:]
     if not content.startswith(_SIGNATURE):
         raise UserError(f"{source} is not a results.nc file or an export.")
     if seal == SEAL and hashlib.sha256(body[: -len(SEAL)]).hexdigest().encode() != digest:
         raise UserError(f"{source} is damaged: its checksum does not match. Copy or collect it again.")
     try:
-        return _parse(Image(content), source, wanted)
+        require_harmless(content)
+        with netCDF4.Dataset("results.nc", memory=content) as file:
+            return _parse(file, source, wanted)
     except (
         OSError,
         RuntimeError,
@@ -170,24 +167,22 @@ def from_bytes(content: bytes, source: str, wanted: Callable[[str], bool]) -> Re
         raise UserError(f"{source} is damaged, or is not hpcbench's ({reason}).") from None
 
 
-def _parse(file: "Image", source: str, wanted: Callable[[str], bool]) -> Results:
-    if (version := int(file.text("hpcbench_format"))) > FORMAT_VERSION:
+def _parse(file: Any, source: str, wanted: Callable[[str], bool]) -> Results:
+    if (version := int(file.hpcbench_format)) > FORMAT_VERSION:
         raise UserError(f"{source} has the newer format {version}. Upgrade hpcbench to read it.")
-    chosen = {path: group for path, group in file.groups.items() if not path or wanted(path)}
-    if sum(it.unpacked_bytes for group in chosen.values() for it in group.values()) > MAX_UNPACKED_BYTES:
+    chosen = {path: group.variables for path, group in _walk(file) if not path or wanted(path)}
+    variables = (it for group in chosen.values() for it in group.values())
+    if sum(math.prod(it.shape) * (1 if it.dtype == "S1" else 8) for it in variables) > MAX_UNPACKED_BYTES:
         raise UserError(f"{source} unpacks past the limit of {MAX_UNPACKED_BYTES >> 30} GiB.")
-    arrays = {
-        path: {name: _with_text(file.read(it)) for name, it in group.items()}
-        for path, group in chosen.items()
-    }
+    file.set_auto_maskandscale(False)
+    file.set_auto_chartostring(False)
+    arrays = {path: {name: _read(it) for name, it in group.items()} for path, group in chosen.items()}
     info, rows = from_root({name: it.values for name, it in arrays.pop("").items()}, version)
     problems, earlier = (_problems(arrays.pop(path, {})) for path in ("problems", "earlier"))
     groups = {path: Group(variables) for path, variables in arrays.items() if path != "curves"}
-    results = Results(
-        info, rows, problems, groups, dict(json.loads(file.text("private"))), file.text("stamp")
-    )
+    results = Results(info, rows, problems, groups, dict(json.loads(file.private)), str(file.stamp))
     results.earlier = earlier
-    results.declared = dict(_declared(file.text("declared") if "declared" in file.attributes else "{}"))
+    results.declared = dict(_declared(getattr(file, "declared", "{}")))
     validate(results)
     return results
 
@@ -198,15 +193,24 @@ def _declared(text: str) -> dict[str, Declared]:
     return TypeAdapter(dict[str, Declared]).validate_json(text)
 
 
-def _with_text(variable: Variable) -> Variable:
-    """Characters become texts."""
-    dimensions, characters, _ = variable
-    if characters.dtype != "S1":
-        return variable
+def _walk(group: Any) -> Iterator[tuple[str, Any]]:
+    yield group.path.strip("/"), group
+    for child in group.groups.values():
+        yield from _walk(child)
+
+
+def _read(stored: Any) -> Variable:
+    values = np.asarray(stored[...], object if stored.dtype is str else None)
+    if values.dtype == "S1":
+        return Variable(stored.dimensions[:-1], _texts(values))
+    return Variable(stored.dimensions, values)
+
+
+def _texts(characters: np.ndarray) -> np.ndarray:
     firsts, lengths = _runs(characters.view(f"S{characters.shape[-1]}").ravel())
     decoded = {raw: raw.decode(errors="replace") for raw in set(firsts)}
     texts = np.array([decoded[raw] for raw in firsts], object).repeat(lengths)
-    return Variable(dimensions[:-1], texts.reshape(characters.shape[:-1]))
+    return texts.reshape(characters.shape[:-1])
 
 
 def _problems(arrays: _Arrays) -> list[Problem]:
