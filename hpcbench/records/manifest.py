@@ -122,6 +122,8 @@ class Submission(Stored):
     minutes: int = 10
     nodelist: str = ""
     exclude: str = ""
+    # Its nodes lie in more blocks than Slurm gives a job of its size unasked.
+    across_blocks: bool = False
     # Its jobs run one at a time, and after every earlier submission that is `alone`.
     alone: bool = False
     # Of those that are `alone`: it waits only for its own lane, and for those without one.
