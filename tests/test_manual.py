@@ -41,19 +41,22 @@ def test_the_python_example(tmp_path):
     assert done.returncode == 0 and "index.html" in done.stdout, done.stderr
 
 
-@pytest.mark.parametrize(
-    ("page", "heading", "reader"),
-    [
-        ("configuration", "Suites", lambda path: load_suite(str(path))),
-        ("configuration", "system.yaml", read_system),
-        ("policy", "Site policy", read_policy),
-        ("containers", "Containers", read_policy),
-        ("containers", "Without Slurm", read_system),
-    ],
-)
-def test_the_example_files_load(tmp_path, page, heading, reader):
-    (tmp_path / "example.yaml").write_text(example(f"docs/{page}.md", heading, "yaml"))
-    assert reader(tmp_path / "example.yaml")
+def test_the_example_files_say_what_they_seem_to(tmp_path):
+    def file(page, heading):
+        (tmp_path / "example.yaml").write_text(example(f"docs/{page}.md", heading, "yaml"))
+        return tmp_path / "example.yaml"
+
+    suite = {it.name: it for it in load_suite(str(file("configuration", "Suites")))}
+    assert suite["my-solver"].options.argv == ("python", "solver.py") and "resnet50" in suite
+    (node,) = read_system(file("configuration", "system.yaml")).nodes
+    assert (node.name, node.gpus, node.memory_mib) == ("gpu01", 4, 64000)
+    policy = read_policy(file("policy", "Site policy"))
+    assert (policy.account, policy.max_queued) == ("physics", 100)
+    assert policy.setup[-1] == "export TMPDIR=/scratch/${SLURM_JOB_ID}"
+    container = read_policy(file("containers", "Containers")).container
+    assert (container.runtime, container.mounts[-1]) == ("apptainer", "/opt/site:/site:ro")
+    _, second = read_system(file("containers", "Without Slurm")).nodes
+    assert (second.address, second.user, second.sshport) == ("192.0.2.12", "ops", 2222)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 from hpcbench.records.readings import Curve, Reading
 from hpcbench.results import format_1, netcdf
-from hpcbench.results.from_records.curves import _medians
 from hpcbench.results.from_records.gathering import gather
 from hpcbench.results.naming import free_name
 from tests.in_process import call
@@ -170,13 +169,16 @@ def test_curves_are_kept_in_any_shape(base):
     assert "3,000 points" in results.rows[0].notes and '"note"' in results.rows[0].notes
 
 
-@given(st.lists(st.tuples(st.integers(0, 4), st.floats(-1e6, 1e6) | st.just(np.nan)), max_size=20))
-def test_medians_by_group(points):
-    groups, values = np.array([at for at, _ in points], int), np.array([value for _, value in points], float)
-    own = [values[(groups == at) & ~np.isnan(values)] for at in range(5)]
-    np.testing.assert_allclose(
-        _medians(groups, values, 5), [np.median(it) if len(it) else np.nan for it in own]
+def test_a_stored_curve_has_the_median_of_the_processes_that_reached_each_point(base):
+    by_gpu = (
+        {"x": [1, 2, 3, 4], "y": [40, 7, None, None]},
+        {"x": [1, 2, 3, 5], "y": [10, 90, 6, -2]},
+        {"x": [2, 1], "y": [5, 1000]},
+        {"x": [1, 2], "y": [20, None]},
     )
+    faults = tuple(Fault(slot=slot, result={"curves": {"c": it}}) for slot, it in enumerate(by_gpu))
+    results = stored(base, own(), nodes=1, faults=faults)
+    np.testing.assert_array_equal(results.groups["curves/c"]["y"].values, [[30, 7, 6, np.nan, -2]])
 
 
 def test_a_repeat_does_not_hide_what_another_saw(base):
