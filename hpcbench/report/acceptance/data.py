@@ -3,11 +3,10 @@
 import json
 from dataclasses import asdict
 from typing import Any
-from xml.etree import ElementTree
 
-from hpcbench.console import printable
 from hpcbench.report.acceptance.summary import Acceptance, NodeResult
 from hpcbench.report.acceptance.words import case_line, happening_line
+from hpcbench.report.formats import junit
 from hpcbench.report.formats.tabular import csv_of, without_nan
 from hpcbench.report.text.verdict_text import clause_json
 
@@ -70,29 +69,16 @@ def csv_text(accepted: Acceptance) -> str:
 
 def junit_xml(accepted: Acceptance) -> bytes:
     """A test for each node, and one for the whole, which also fails for what is no one node's."""
-    findings = _findings_by_node(accepted)
-    problems = {
-        node.name: "\n".join([*findings.get(node.name, ()), *filter(None, [node.reason])])
-        for node in accepted.nodes
-        if node.status == "failed" or (node.status == "untested" and not accepted.passed)
-    }
-    whole = (
-        [] if accepted.passed else [accepted.headline, *(it.message for it in accepted.verdict.at("fail"))]
-    )
-    tests = [(node.name, problems.get(node.name)) for node in accepted.nodes] + [
-        ("verdict", "\n".join(whole))
-    ]
-    counts = {"tests": str(len(tests)), "failures": str(sum(bool(problem) for _, problem in tests))}
-    suite = ElementTree.Element("testsuite", {"name": printable(accepted.name), **counts})
-    untested = {node.name for node in accepted.nodes if node.status == "untested"}
-    for name, problem in tests:
-        test = ElementTree.SubElement(suite, "testcase", classname="hpcbench.accept", name=printable(name))
-        if problem:
-            failure = ElementTree.SubElement(test, "failure", message=printable(problem.partition("\n")[0]))
-            failure.text = printable(problem)
-        elif name in untested:
-            ElementTree.SubElement(test, "skipped")
-    return bytes(ElementTree.tostring(suite, encoding="utf-8", xml_declaration=True))
+    findings, cases = _findings_by_node(accepted), []
+    for node in accepted.nodes:
+        lines = [*findings.get(node.name, ()), *filter(None, [node.reason])]
+        fails = node.status == "failed" or (node.status == "untested" and not accepted.passed)
+        cases.append(
+            junit.Case(node.name, lines or [node.status] * fails, node.status * fails, node.reason or "")
+        )
+    whole = [accepted.headline, *(it.message for it in accepted.verdict.at("fail"))]
+    cases.append(junit.Case("verdict", whole, "" if accepted.passed else "failed"))
+    return junit.suites_xml(accepted.name, {"accept": cases})
 
 
 def _findings_by_node(accepted: Acceptance) -> dict[str, list[str]]:

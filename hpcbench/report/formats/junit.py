@@ -1,6 +1,8 @@
-"""The verdict as JUnit XML: one case for each benchmark, and one for each node."""
+"""JUnit XML, and a verdict as its tests: one for each benchmark, and one for each node."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 from hpcbench.analysis.finding import Finding
@@ -10,9 +12,44 @@ from hpcbench.report.text.verdict_text import details_of, title_of_finding
 from hpcbench.report.words import one_line
 from hpcbench.results.model import Results
 
+_COUNTED = {"errors": "error", "tests": "testcase", "failures": "failure", "skipped": "skipped"}
+
+
+class Case(NamedTuple):
+    name: str
+    # What was found, a line for each.
+    lines: Sequence[str] = ()
+    # The type of its failure. Empty where it did not fail.
+    failure: str = ""
+    # Why it did not run.
+    skipped: str = ""
+
+
+def suites_xml(name: str, suites: Mapping[str, Iterable[Case]]) -> bytes:
+    root = ElementTree.Element("testsuites", name=printable(f"hpcbench {name}"))
+    for title, cases in suites.items():
+        suite = ElementTree.SubElement(root, "testsuite", name=title)
+        for case in cases:
+            test = ElementTree.SubElement(
+                suite, "testcase", classname=f"hpcbench.{title}", name=printable(case.name)
+            )
+            text = printable("\n".join(case.lines))
+            if case.failure:
+                message = one_line(case.lines[0], 900)
+                ElementTree.SubElement(test, "failure", type=case.failure, message=message).text = text
+                continue
+            if case.skipped:
+                ElementTree.SubElement(test, "skipped", message=one_line(case.skipped))
+            if text:
+                ElementTree.SubElement(test, "system-out").text = text
+    for element in (root, *root):
+        for count, tag in _COUNTED.items():
+            element.set(count, str(len(element.findall(f".//{tag}"))))
+    ElementTree.indent(root)
+    return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)) + b"\n"
+
 
 def junit_xml(results: Results, verdict: Verdict) -> bytes:
-    root = ElementTree.Element("testsuites", name=printable(f"hpcbench {results.info.name}"))
     by_row, by_node, by_kind = defaultdict(list), defaultdict(list), defaultdict(list)
     for finding in verdict.at("fail") + verdict.at("watch"):
         for row in finding.benchmarks:
@@ -21,42 +58,22 @@ def junit_xml(results: Results, verdict: Verdict) -> bytes:
             by_node[node].append(finding)
         if not finding.benchmarks and not finding.nodes:
             by_kind[finding.kind].append(finding)
-    _add_suite(root, "benchmarks", {row.name: row.skipped for row in results.rows}, by_row, verdict)
-    _add_suite(root, "nodes", dict.fromkeys(results.hosts, "") | verdict.untested, by_node, verdict)
-    if by_kind:
-        _add_suite(root, "run", {}, by_kind, verdict)
-    for count in ("tests", "failures", "errors", "skipped"):
-        root.set(count, str(sum(int(suite.attrib[count]) for suite in root)))
-    ElementTree.indent(root)
-    return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)) + b"\n"
+    suites = {
+        "benchmarks": _cases({row.name: row.skipped for row in results.rows}, by_row, verdict),
+        "nodes": _cases(dict.fromkeys(results.hosts, "") | verdict.untested, by_node, verdict),
+    }
+    return suites_xml(results.info.name, suites | ({"run": _cases({}, by_kind, verdict)} if by_kind else {}))
 
 
-def _add_suite(
-    root: ElementTree.Element,
-    title: str,
-    skips: dict[str, str],
-    findings: dict[str, list[Finding]],
-    verdict: Verdict,
-) -> None:
+def _cases(skips: dict[str, str], findings: dict[str, list[Finding]], verdict: Verdict) -> Iterator[Case]:
     """`skips` has every case, with the reason where it did not run."""
-    suite = ElementTree.SubElement(root, "testsuite", name=title, errors="0")
     # A group's finding is in each of its nodes' cases.
-    lines = {id(it): it for own in findings.values() for it in own}
-    texts = {key: _line(finding) for key, finding in lines.items()}
+    distinct = {id(it): it for own in findings.values() for it in own}
+    lines = {key: _line(finding) for key, finding in distinct.items()}
     for name in dict.fromkeys([*skips, *findings]):
-        case = ElementTree.SubElement(suite, "testcase", classname=f"hpcbench.{title}", name=printable(name))
         own = findings.get(name, [])
-        text = "\n".join(texts[id(finding)] for finding in own)
-        if own and (own[0].level == "fail" or verdict.strict):
-            message = one_line(texts[id(own[0])], 900)
-            ElementTree.SubElement(case, "failure", type=_type(own[0]), message=message).text = text
-            continue
-        if skips.get(name):
-            ElementTree.SubElement(case, "skipped", message=one_line(skips[name]))
-        if own:
-            ElementTree.SubElement(case, "system-out").text = text
-    for count, tag in (("tests", "testcase"), ("failures", "*/failure"), ("skipped", "*/skipped")):
-        suite.set(count, str(len(suite.findall(tag))))
+        failure = _type(own[0]) if own and (own[0].level == "fail" or verdict.strict) else ""
+        yield Case(name, [lines[id(it)] for it in own], failure, skips.get(name, ""))
 
 
 def _type(finding: Finding) -> str:
