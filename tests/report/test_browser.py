@@ -134,7 +134,9 @@ def test_it_reads_without_javascript(browser, site):
     page.get_by_role("link", name="State and history of gpu0777").press("Enter")
     page.wait_for_url("**/gpu0777.html")
     assert page.locator(".history tbody th").all_inner_texts() == ["fleet"]
-    assert "TFLOP/s" in page.locator(".figures").first.inner_text()
+    page.locator(".lead").get_by_role("link", name="fleet").press("Enter")
+    page.wait_for_url("**#node-gpu0777")
+    assert "TFLOP/s" in page.locator(".figures:visible").first.inner_text()
 
 
 def test_a_node_is_found_by_typing_its_name(browser, site):

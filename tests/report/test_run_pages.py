@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from hpcbench.records.readings import Curve, Reading
 from hpcbench.report.html.links import paged
-from hpcbench.report.html.node_tables import NodeTables
+from hpcbench.report.html.node_tables import Label, NodeTables
 from hpcbench.report.html.one_file import run_report
 from hpcbench.report.html.run_view import RunView
 from hpcbench.report.words import change, share
@@ -62,10 +62,11 @@ def test_a_healthy_node_is_read_against_its_peers(base):
     Fleet(nodes=96, gpus=2, benches=(Bench("one"), PAIRS), faults=(hot,), noise=0, windows=3).write(base)
     call("collect")
     in_run, own = page("runs/*/*/nodes-3.html", base.site), page("nodes/*/gpu71.html", base.site)
-    for text in (sheet(report(), "gpu71"), sheet(in_run, "gpu71"), words_of(own)):
+    for text in (sheet(report(), "gpu71"), sheet(in_run, "gpu71")):
         assert f"one items/s per GPU 100.0 100.0 0.0% 98.0 {MINUS}2.0%" in text
         assert f"each rank 23.00 23.00 0.0% 22.54 {MINUS}2.0%" in text
         assert "66 °C" in text and "GPU-gpu71-1" in text and "AMD EPYC 7543" in text
+    assert f'href="../../{in_run.relative_to(base.site)}#node-gpu71"' in own.read_text()
 
 
 def test_a_nodes_inventory_is_set_against_its_peers(base):
@@ -90,15 +91,15 @@ def test_each_rail_is_set_against_its_peers(base):
     assert 'id="fabric"' in Path("report.html").read_text()
 
 
-def test_a_nodes_page_has_its_history_and_the_latest_of_every_figure(base, monkeypatch):
+def test_a_nodes_page_has_its_history_and_leads_to_the_latest_of_every_figure(base, monkeypatch):
     monkeypatch.setattr("hpcbench.report.website.node_pages.RECENT_RUNS", 2)
     two, same = (Bench("one"), Bench("two", 50)), {"nodes": 5, "noise": 0}
     nights = [night(number, benches=two, faults=SLOW * (number == 2), **same) for number in (1, 2, 3, 4)]
     rendered(base, *nights, night(5, benches=two[:1], speed=1.02, **same))
-    history, *tables = words_of(page("nodes/*/gpu01.html")).split(" In simulated-")
-    assert re.findall(r"simulated-(\d) 2026", history) == ["5", "4", "2"] and "in 5 runs" in history
+    lead, history = words_of(page("nodes/*/gpu01.html")).split(" History ")
+    assert re.findall(r"simulated-(\d) 2026", history) == ["5", "4", "2"] and "in 5 runs" in lead
     assert f"failed on speed {MINUS}30.0%" in history and "+2.0%" in history
-    assert [(text[0], "two items/s" in text) for text in tables] == [("5", False), ("4", True)]
+    assert re.findall(r"simulated-(\d)", lead) == ["5", "4"]
 
 
 def test_the_csv_has_every_gpu(base):
@@ -247,14 +248,14 @@ def test_small_shares_are_not_zero():
 def test_each_cell_shows_its_own_figure_though_like_ones_are_formatted_once(shares, median):
     values = median * np.array(shares)[:, None]
     tables = NodeTables("", "", ["one"], np.zeros(len(values), int))
-    tables.rates("<th>", values, median)
-    for value, table in zip(values[:, 0].tolist(), tables.render(), strict=True):
+    tables.rates(Label("rate"), values, median, np.zeros(values.shape, int))
+    for value, lines in zip(values[:, 0].tolist(), tables.lines, strict=True):
         if np.isnan(value):
-            assert table == ""
+            assert lines == []
             continue
-        figure, gap = re.search(r">([\d,.]+)<i>(.*)%</i>", table).groups()
+        ((_, _, [(figure, _, gap)]),) = lines
         assert float(figure.replace(",", "")) == pytest.approx(value, abs=5.1e-4 * median)
-        assert float(gap.replace(MINUS, "-")) == pytest.approx(100 * (value / median - 1), abs=0.051)
+        assert float(gap[:-1].replace(MINUS, "-")) == pytest.approx(100 * (value / median - 1), abs=0.051)
 
 
 @given(st.lists(st.text(min_size=1, max_size=8)))

@@ -11,14 +11,11 @@ from typing import TYPE_CHECKING
 
 from hpcbench.analysis.finding import LEVELS, Finding
 from hpcbench.analysis.node_states import node_states
+from hpcbench.report.node_status import STATES, STATUSES
 
 if TYPE_CHECKING:
     from hpcbench.analysis.verdict import Verdict
     from hpcbench.results.model import Results
-
-# affected: the fault lies in something that it shares, such as a switch.
-STATUSES = ("passed", "watch", "affected", "failed", "untested")
-_STATUS_OF = {"ok": "passed", "suspect": "failed", "waiting": "untested", "absent": "untested"}
 
 Sample = tuple[Mapping[str, object], float]
 
@@ -28,7 +25,7 @@ def run_metrics(results: "Results", verdict: "Verdict") -> str:
     # Files of several partitions or suites may lie side by side, and their series must differ.
     common = {"cluster": info.cluster, "partition": info.partition, "suite": info.suite.rpartition("/")[2]}
     states = node_states(results.hosts, results.groups["hosts"]["n"].values, verdict.findings)
-    status = {node: _STATUS_OF.get(state, state) for node, state in zip(results.hosts, states, strict=True)}
+    status = {node: STATES[state].status for node, state in zip(results.hosts, states, strict=True)}
     gauges: dict[str, tuple[str, Iterable[Sample]]] = {
         "run_timestamp_seconds": (
             "When the run was started.",

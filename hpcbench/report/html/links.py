@@ -11,11 +11,6 @@ PAGE_BYTES = 700_000
 _MOST_NODES_A_PAGE = 32
 
 
-def relinked(html: str, folder: str) -> str:
-    """For a piece of HTML that is shown in another folder. Escaped text has no quotes, so only links match."""
-    return str(html).replace('href="./', f'href="{folder}/')
-
-
 def data_url(kind: str, content: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
@@ -28,6 +23,10 @@ def nodes_per_page(sheets: Sequence[str]) -> int:
 
 def node_page(position: int, per_page: int) -> str:
     return f"nodes-{position // per_page + 1}.html"
+
+
+def sheet_link(host: str, position: int, per_page: int) -> str:
+    return f"{node_page(position, per_page)}#node-{slug(host)}"
 
 
 def paged(pieces: Sequence[str], most_bytes: int = PAGE_BYTES) -> list[list[str]]:
@@ -63,14 +62,14 @@ class Links:
 
 @dataclass(frozen=True, kw_only=True)
 class SiteLinks(Links):
-    """From the run's folder. Each starts with ./ for `relinked`."""
+    """From the run's folder."""
 
     cluster: str
-    run: str = "./index.html"
-    findings: str = "./findings-1.html"
+    run: str = "index.html"
+    findings: str = "findings-1.html"
 
     def benchmark(self, name: str) -> str:
-        return f"./bench-{slug(name)}.html"
+        return f"bench-{slug(name)}.html"
 
     def history(self, host: str) -> str:
-        return f"./../../../nodes/{slug(self.cluster)}/{slug(host)}.html"
+        return f"../../../nodes/{slug(self.cluster)}/{slug(host)}.html"

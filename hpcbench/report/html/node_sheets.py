@@ -1,24 +1,25 @@
 """What one run says of each node: its findings, its figures against its peers', its readings and inventory."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+from markupsafe import Markup
 
 from hpcbench.analysis.digest import gpu_models
 from hpcbench.measure.step_costs import STEP_SHARES
 from hpcbench.records.readings import READINGS, Reading
+from hpcbench.report.html import pages
 from hpcbench.report.html.network_figures import job_rates, rail_rates
-from hpcbench.report.html.node_tables import NodeTables, text
-from hpcbench.report.html.tiles import STATES
+from hpcbench.report.html.node_tables import Label, NodeTables, shortened
 from hpcbench.report.peer_figures import FAILED, PeerFigures
 from hpcbench.report.row_readings import OPERATIONS
 from hpcbench.report.words import per, unit_words
 from hpcbench.results import inventory
 from hpcbench.results.model import RowResult
-from hpcbench.results.site_folder import slug
 
 if TYPE_CHECKING:
     from hpcbench.report.html.run_view import RunView
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
 _OF_THE_WORK = {"tflops", "peak_share_pct", "energy_per_item_j", "batch_size", "rank_perf", "timed_windows"}
 _NOT_BY_GPU = {*_OF_THE_WORK, *STEP_SHARES, OPERATIONS, "index", "device"}
 _NOT_READINGS = {"perf", "fail", "model", "benchmark", "node", "device", "adapter", "n", "unfinished"}
-_MOST_FINDINGS = 40
 _MOST_OWN_READINGS = 12
 
 
@@ -38,36 +38,14 @@ class NodeSheets:
         self._part = "GPU" if any(row.on_gpu for row in run.results.rows) else "Process"
         self._numbers = sorted({*numbers, *run.results.labels(inventory.GROUPS["gpu"], "device")})
 
-    def render(self) -> list[str]:
-        """A section of HTML for each node, in the run's order."""
-        run, info = self._run, self._results.info
-        when = f'In <a href="{run.links.run}">{text(info.name)}</a> of <time>{text(info.created[:10])}</time>'
-        tables = zip(
-            *(it.render() for it in (self._figures(), self._rails(), *self._parts(), self._node())),
-            strict=True,
-        )
-        findings, sheets = self._findings(), []
-        for tile, own in zip(run.tiles, tables, strict=True):
-            (sign, words), name = STATES[tile.state], text(tile.host)
-            history = run.links.history(tile.host)
-            further = f' · <a href="{history}">State and history of {name}</a>' if history else ""
-            cards = findings.get(tile.host, [])
-            more = f'<p class="more">and <a href="{run.links.findings}">{len(cards) - _MOST_FINDINGS} more</a></p>'
-            listed = "".join(cards[:_MOST_FINDINGS]) + more * (len(cards) > _MOST_FINDINGS)
-            sheets.append(
-                f'<section class="sheet" id="node-{slug(tile.host)}"><header><h2>{name} '
-                f'<span class="state {tile.state}">{sign} {words}</span></h2><p class="lead">{when}{further}</p>'
-                f"""{listed and f'<div class="card findings">{listed}</div>'}</header>{"".join(own)}</section>"""
-            )
-        return sheets
-
-    def _findings(self) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
-        for finding in self._run.verdict.findings:
-            card = self._run.card(finding, brief=True) if finding.nodes else ""
+    def render(self) -> list[Markup]:
+        """A section for each node, in the run's order."""
+        run, sheet, cards = self._run, pages.macro("sheet", "sheet.html"), defaultdict(list)
+        for finding in run.verdict.findings:
             for node in finding.nodes:
-                found.setdefault(node, []).append(card)
-        return found
+                cards[node].append(run.card(finding, brief=True))
+        tables = [self._figures(), self._rails(), *self._parts(), self._node()]
+        return [sheet(run, tile, cards[tile.host], tables, at) for at, tile in enumerate(run.tiles)]
 
     @cached_property
     def _likes(self) -> np.ndarray:
@@ -100,7 +78,7 @@ class NodeSheets:
             if ranks := standings.ranks.get(at):
                 by_rank = standings.marks[at, :, :-1] % FAILED
                 tables.rates(
-                    '<th class="sub">each rank', self._spread(ranks, len(parts)), ranks.median, by_rank
+                    Label("each rank", indented=True), self._spread(ranks, len(parts)), ranks.median, by_rank
                 )
             for name in [name for name in row.metrics if name in own][:_MOST_OWN_READINGS]:
                 reading = self._results.reading(name, row.name)
@@ -108,9 +86,10 @@ class NodeSheets:
                 tables.readings(replace(reading, unit=unit_words(reading.unit, row.unit)), plane, indent=True)
         return tables
 
-    def _label(self, row: RowResult, words: str) -> str:
-        link = f'<a href="{self._run.links.benchmark(row.name)}">{text(row.name)}</a>'
-        return f"<th>{link} <small>{text(row.unit)} {words}</small>"
+    def _label(self, row: RowResult, words: str) -> Label:
+        return Label(
+            shortened(row.name), f"{shortened(row.unit)} {words}", self._run.links.benchmark(row.name)
+        )
 
     def _rails(self) -> NodeTables:
         # A row with each rank's own rate shows its rails among the figures.

@@ -1,13 +1,9 @@
-"""One table for each node of a fleet, built for all of them at once.
-
-A template would take a millisecond for each node. Here a line is an array of pieces of HTML, by node, in which
-each distinct value is escaped and formatted once. End tags that HTML does not need are left out.
-"""
+"""One table for each node of a fleet, worked out for all at once so that each distinct value is formatted once."""
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from html import escape
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,39 +12,46 @@ from hpcbench.records.readings import Reading
 from hpcbench.report.peer_figures import FAILED
 from hpcbench.report.words import amount, change, is_plain, unit_words
 
-_CELLS = ("<td>", '<td class="watch">', '<td class="fail">', '<td class="fail">failed ')
-_ODD = '<td class="odd">'
+# By a figure's mark.
+_STYLES = ("", "watch", "fail", "fail")
 # A figure this far under its peers is shaded, whatever the judge made of it.
 _LOW = 0.95
 
 
-def text(value: str, most: int = 200) -> str:
-    return value if is_plain(value) and len(value) <= most else escape(printable(value[:most]))
+class Label(NamedTuple):
+    name: str
+    note: str = ""
+    link: str = ""
+    # It belongs to the benchmark above it.
+    indented: bool = False
+
+
+class Cell(NamedTuple):
+    text: str = ""
+    style: str = ""
+    # To its peers.
+    gap: str = ""
+
+
+# With the peers' value. A single cell stands for all of a node's parts.
+Line = tuple[Label, str, list[Cell]]
+
+
+def shortened(text: str, most: int = 200) -> str:
+    return text if is_plain(text) and len(text) <= most else printable(text[:most])
 
 
 class NodeTables:
     """Its columns are a label, the peers' value and a node's parts. `likes` gives like nodes one number."""
 
     def __init__(self, title: str, first: str, parts: Sequence[str], likes: np.ndarray) -> None:
-        headers = "".join(f"<th>{text(part)}" for part in parts)
-        self._start = (
-            f'<h3>{title}</h3><div class="card scroll" tabindex="0"><table class="figures">'
-            f"<thead><tr><th>{first}<th>Peers{headers}<tbody>"
-        )
-        self._width, self._nodes = len(parts), len(likes)
+        self.title, self.first, self.parts = title, first, parts
         self._groups = [likes == like for like in range(likes.max(initial=0) + 1)]
-        self._lines: list[np.ndarray] = []
+        # By node.
+        self.lines: list[list[Line]] = [[] for _ in likes]
 
-    def render(self) -> list[str]:
-        """Empty for a node that has no line."""
-        if not self._lines:
-            return [""] * self._nodes
-        bodies = map("".join, np.concatenate(self._lines, axis=1).tolist())
-        return [body and f"{self._start}{body}</table></div>" for body in bodies]
-
-    def rates(self, label: str, values: np.ndarray, median: float, marks: np.ndarray | None = None) -> None:
-        """`label` is HTML. `values` are by node and part, or have one column where they are a whole node's."""
-        marks = np.zeros(values.shape, np.int8) if marks is None else marks
+    def rates(self, label: Label, values: np.ndarray, median: float, marks: np.ndarray) -> None:
+        """`values` are by node and part, or have one column where they are a whole node's."""
         known = np.isfinite(values)
         decimals = min(max(3 - math.floor(math.log10(median)), 0), 12) if median > 0 else 2
         with np.errstate(all="ignore"):
@@ -56,53 +59,51 @@ class NodeTables:
             gaps = np.rint(1000 * (values / median - 1)) % 2 if median > 0 else 0
             keys = 4 * np.where(known, 2 * np.rint(values * 10.0**decimals) + gaps, -(2.0**40)) + marks
         _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
-        pieces = []
-        for value, mark in zip(values.ravel()[firsts].tolist(), marks.ravel()[firsts].tolist(), strict=True):
-            cell = '<td class="low">' if not mark and value < _LOW * median else _CELLS[mark]
-            gap = f"<i>{change(value / median)}</i>" if median > 0 else ""
-            pieces.append(
-                f"{cell}{value:,.{decimals}f}{gap}" if math.isfinite(value) else cell * (mark == FAILED)
-            )
-        cells = np.array([piece or "<td>" for piece in pieces], object)[inverse.reshape(values.shape)]
+        distinct = zip(values.ravel()[firsts].tolist(), marks.ravel()[firsts].tolist(), strict=True)
+        cells = _array(_rate(value, mark, median, decimals) for value, mark in distinct)
         peers = f"{median:,.{decimals}f}" if math.isfinite(median) else ""
-        shown = (known | (marks == FAILED)).any(axis=1)
-        self._add(np.full(self._nodes, f"<tr>{label}<td>{peers}", object), cells, shown, values.shape[1] == 1)
+        by_node = cells[inverse.reshape(values.shape)].tolist()
+        for node in np.flatnonzero((known | (marks == FAILED)).any(axis=1)).tolist():
+            self.lines[node].append((label, peers, by_node[node]))
 
     def readings(self, reading: Reading, values: np.ndarray, note: str = "", indent: bool = False) -> None:
         """Each node's beside the usual value of its like. Where all its parts agree, it is said once."""
         known = values != "" if values.dtype == object else np.isfinite(values)
-        if not known.any():
-            return
-        label = text(reading.label or reading.name) + (f" <small>{note}</small>" if note else "")
-        start = f'<tr><th class="sub">{label}<td>' if indent else f"<tr><th>{label}<td>"
-        heads, cells = np.empty(self._nodes, object), np.full(values.shape, "<td>", object)
+        label = Label(shortened(reading.label or reading.name), note, indented=indent)
+        describe = _texts if values.dtype == object else _numbers
+        cells = np.empty(values.shape, object)
+        cells.fill(Cell())
         for like in self._groups:
             if (own := known & like[:, None]).any():
-                describe = _texts if values.dtype == object else _numbers
                 usual, cells[own] = describe(reading, values[own])
-                heads[like] = start + usual
-        self._add(heads, cells, known.any(axis=1), (cells == cells[:, :1]).all(axis=1))
-
-    def _add(self, heads: np.ndarray, cells: np.ndarray, shown: np.ndarray, alike: np.ndarray | bool) -> None:
-        line = np.concatenate([heads[:, None], cells], axis=1)
-        if self._width > 1 and np.any(alike):
-            alike = np.broadcast_to(alike, shown.shape)
-            firsts = cells[alike, 0].tolist()
-            wide = {cell: f"<td colspan={self._width}{cell[3:]}" for cell in set(firsts)}
-            line[alike, 1], line[alike, 2:] = [wide[cell] for cell in firsts], ""
-            line = line[:, :2] if alike.all() else line
-        line[~shown] = ""
-        self._lines.append(line)
+                nodes = np.flatnonzero(own.any(axis=1))
+                for node, parts in zip(nodes.tolist(), cells[nodes].tolist(), strict=True):
+                    alike = parts.count(parts[0]) == len(parts)
+                    self.lines[node].append((label, usual, parts[:1] if alike else parts))
 
 
-def _texts(reading: Reading, values: np.ndarray) -> tuple[str, list[str]]:
+def _array(cells: Iterable[Cell]) -> np.ndarray:
+    return np.fromiter(cells, object)
+
+
+def _rate(value: float, mark: int, median: float, decimals: int) -> Cell:
+    if not math.isfinite(value):
+        return Cell("failed", "fail") if mark == FAILED else Cell()
+    return Cell(
+        f"{'failed ' * (mark == FAILED)}{value:,.{decimals}f}",
+        "low" if not mark and value < _LOW * median else _STYLES[mark],
+        change(value / median) if median > 0 else "",
+    )
+
+
+def _texts(reading: Reading, values: np.ndarray) -> tuple[str, np.ndarray]:
     """Only what most parts share is usual. Serial numbers and addresses have nothing to differ from."""
     texts = values.tolist()
     counts = Counter(texts)
     usual, count = counts.most_common(1)[0]
     usual = usual if 2 * count > len(texts) > 1 else ""
-    cells = {it: (_ODD if usual and it != usual else "<td>") + text(it) for it in counts}
-    return text(usual), [cells[it] for it in texts]
+    cells = {it: Cell(shortened(it), "odd" if usual and it != usual else "") for it in counts}
+    return shortened(usual), _array(map(cells.__getitem__, texts))
 
 
 def _numbers(reading: Reading, values: np.ndarray) -> tuple[str, np.ndarray]:
@@ -119,6 +120,6 @@ def _numbers(reading: Reading, values: np.ndarray) -> tuple[str, np.ndarray]:
         ordinary or (2 * counts.max() > len(values) and not fractional)
     )
     pairs = zip(distinct.tolist(), odd.tolist(), strict=True)
-    cells = [(_ODD if is_odd else "<td>") + escape(amount(value, unit)) for value, is_odd in pairs]
+    cells = _array(Cell(amount(value, unit), "odd" * is_odd) for value, is_odd in pairs)
     # A lone value has no peers.
-    return escape(amount(usual, unit)) * (len(values) > 1), np.array(cells, object)[inverse]
+    return amount(usual, unit) * (len(values) > 1), cells[inverse]

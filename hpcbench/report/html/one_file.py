@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-from markupsafe import Markup
-
 from hpcbench.analysis.digest import hardware_of
 from hpcbench.report.formats.gpu_csv import gpu_csv
 from hpcbench.report.formats.tabular import as_csv
@@ -37,7 +35,7 @@ def run_report(run: RunView) -> bytes:
         root=None,
         downloads=downloads,
         most_sheets=MOST_SHEETS,
-        sheets=Markup("".join(sheets.values())),
+        sheets=sheets.values(),
     )
 
 

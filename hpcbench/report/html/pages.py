@@ -23,7 +23,9 @@ from hpcbench.records.outcomes import FLAGS
 from hpcbench.records.readings import READINGS
 from hpcbench.report import words
 from hpcbench.report.html import links
-from hpcbench.report.html.tiles import MOST_DETAILED, STATES
+from hpcbench.report.html.node_tables import shortened
+from hpcbench.report.html.tiles import MOST_DETAILED
+from hpcbench.report.node_status import STATES
 from hpcbench.report.text.terminal import link_of
 from hpcbench.report.text.verdict_text import details_of
 from hpcbench.results.site_folder import slug
@@ -90,7 +92,7 @@ def _environment() -> jinja2.Environment:
             words.outcome_words,
         ),
         *(words.outcomes_of, words.per, words.per_in_full, words.place_of, words.share, links.first_of),
-        *(compress, details_of, hardware_words, nameless, link_of, plural, printable, slug),
+        *(compress, details_of, hardware_words, nameless, link_of, plural, printable, shortened, slug),
     )
     environment.filters |= {helper.__name__: helper for helper in filters}
     environment.tests["known"] = math.isfinite

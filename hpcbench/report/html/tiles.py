@@ -7,18 +7,9 @@ import numpy as np
 
 from hpcbench.analysis.finding import Finding
 from hpcbench.analysis.node_states import blames_its_nodes, node_states, worst_by_node
+from hpcbench.report.node_status import STATES
 from hpcbench.report.peer_figures import FAILED, PeerTable
 
-# A state, then its sign and its name. Signs tell the states apart without colour.
-STATES = {
-    "suspect": ("\N{BLACK DOWN-POINTING TRIANGLE}", "failed on speed"),
-    "failed": ("\N{MULTIPLICATION SIGN}", "failed"),
-    "watch": ("!", "to watch"),
-    "affected": ("\N{WHITE DIAMOND}", "touched by a wider fault"),
-    "waiting": ("\N{HORIZONTAL ELLIPSIS}", "unfinished"),
-    "absent": ("\N{EN DASH}", "not tested in full"),
-    "ok": ("", "no fault found"),
-}
 # The kinds of finding that are about a part itself, whatever ran on it.
 _OF_THE_PART = {"health": "a reading shows a fault", "differs": "unlike its peers", "hot": "throttled"}
 # Up to this many nodes, a tile shows its GPUs.
@@ -45,8 +36,8 @@ def tiles(standings: PeerTable, findings: Sequence[Finding]) -> list[Tile]:
 
 
 def detail_of(finding: Finding | None, state: str) -> str:
-    if not finding or state in ("waiting", "absent"):
-        return STATES[state][1]
+    if not finding or STATES[state].status == "untested":
+        return STATES[state].words
     names = finding.benchmarks if finding.kind not in _OF_THE_PART else ()
     where = f" in {names[0]}" + f" and {len(names) - 1} more" * (len(names) > 1) if names else ""
     owner = "" if blames_its_nodes(finding) else f"{finding.part}: "

@@ -1,6 +1,6 @@
-"""A cluster's page, and the lists that are too long for it. Links start with ./ for the top of the site."""
+"""A cluster's page, and the lists that are too long for it. `root` leads to the top of the site."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 from markupsafe import Markup
 
@@ -9,45 +9,50 @@ from hpcbench.analysis.history import Track
 from hpcbench.analysis.node_states import worst_by_node
 from hpcbench.analysis.ranking import ORDER, category
 from hpcbench.report.html import charts, pages
-from hpcbench.report.html.links import first_of, relinked
+from hpcbench.report.html.links import first_of
 from hpcbench.report.html.tiles import Tile, detail_of
 from hpcbench.results.site_folder import slug
+
+_PAGE_ROOT, _LIST_ROOT = "../", "../../"
+# Of each list, on the cluster's own page.
+_MOST_SHOWN = {"findings": 12, "runs": 40}
 
 
 class ClusterPages:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster, self._name = cluster, slug(cluster.name)
+        self._totals = {"findings": len(cluster.findings), "runs": len(cluster.history.entries)}
 
-    def card(self, it: OpenFinding, brief: bool = False) -> Markup:
-        finding, folder = it.finding, f"./{it.run.folder}"
-        link = self._node_link(finding.nodes[0]) if len(finding.nodes) == 1 and not brief else ""
+    def card(self, it: OpenFinding, root: str, brief: bool = False) -> Markup:
+        finding = it.finding
+        link = self._node_link(root, finding.nodes[0]) if len(finding.nodes) == 1 and not brief else ""
         known = (name for name in finding.benchmarks if name in it.run.positions)
-        benchmarks = {name: f"{folder}/bench-{slug(name)}.html" for name in known}
-        return pages.macro("finding")(finding, link, benchmarks, brief=brief, run=it.run)
+        benchmarks = {name: f"{root}{it.run.folder}/bench-{slug(name)}.html" for name in known}
+        return pages.macro("finding")(finding, link, benchmarks, brief=brief, run=it.run, root=root)
 
-    def _node_link(self, host: str) -> str:
-        return f"./nodes/{self._name}/{slug(host)}.html"
+    def _node_link(self, root: str, host: str) -> str:
+        return f"{root}nodes/{self._name}/{slug(host)}.html"
 
-    @cached_property
-    def _lists(self) -> dict[str, list[Markup]]:
-        run = pages.macro("run_line", "cluster_parts.html")
-        return {
-            "findings": [self.card(it) for it in self.cluster.findings],
-            "runs": [run(entry) for entry in reversed(self.cluster.history.entries)],
-        }
+    def _pieces(self, stem: str, root: str, most: int | None = None) -> list[Markup]:
+        if stem == "findings":
+            return [self.card(it, root) for it in self.cluster.findings[:most]]
+        line = pages.macro("run_line", "cluster_parts.html")
+        return [line(entry, root) for entry in self.cluster.history.entries[::-1][:most]]
 
     @cached_property
     def _shown(self) -> dict[str, list[str]]:
-        return {"findings": first_of(self._lists["findings"], 12), "runs": first_of(self._lists["runs"], 40)}
+        return {
+            stem: first_of(self._pieces(stem, _PAGE_ROOT, most), most) for stem, most in _MOST_SHOWN.items()
+        }
 
     def lists(self) -> dict[str, bytes]:
-        crumbs = [(self.cluster.name, f"../../clusters/{self._name}.html")]
+        crumbs = [(self.cluster.name, f"{_LIST_ROOT}clusters/{self._name}.html")]
         files: dict[str, bytes] = {}
-        for stem, pieces in self._lists.items():
-            if len(self._shown[stem]) < len(pieces):
-                moved = [Markup(relinked(it, "../..")) for it in pieces]
+        for stem, total in self._totals.items():
+            if len(self._shown[stem]) < total:
+                pieces = self._pieces(stem, _LIST_ROOT)
                 files |= pages.list_pages(
-                    stem, moved, title=stem.title(), root="../../", crumbs=crumbs, form=stem
+                    stem, pieces, title=stem.title(), root=_LIST_ROOT, crumbs=crumbs, form=stem
                 )
         return files
 
@@ -57,19 +62,18 @@ class ClusterPages:
         tracks: dict[str, list[Track]] = {}
         for track in sorted(cluster.history.tracks, key=lambda track: ORDER.index(category(track.row))):
             tracks.setdefault(category(track.row), []).append(track)
-        page = pages.render(
+        return pages.render(
             "cluster.html",
-            root="./",
+            root=_PAGE_ROOT,
             cluster=cluster,
             shown=self._shown,
-            totals={stem: len(pieces) for stem, pieces in self._lists.items()},
+            totals=self._totals,
             tiles=[
                 Tile(host, state, detail_of(worst.get(host), state)) for host, state in cluster.states.items()
             ],
-            node_link=self._node_link,
+            node_link=partial(self._node_link, _PAGE_ROOT),
             tracks=tracks,
             several_models=len({it.row.model for it in cluster.history.tracks if it.row.on_gpu}) > 1,
             chart=charts.history_chart(cluster.history.trend()),
             sparkline=charts.sparkline,
         )
-        return relinked(page.decode(), "..").replace('src="./', 'src="../').encode()

@@ -1,25 +1,20 @@
 """The pages of one run in a site. They depend on nothing but its file, and that of the run that it retests."""
 
-from pathlib import Path
-
-from markupsafe import Markup
-
 from hpcbench.report.formats.gpu_csv import gpu_csv
 from hpcbench.report.formats.tabular import as_csv
 from hpcbench.report.html import pages
-from hpcbench.report.html.links import node_page, nodes_per_page
+from hpcbench.report.html.links import node_page, nodes_per_page, sheet_link
 from hpcbench.report.html.node_sheets import NodeSheets
 from hpcbench.report.html.run_view import RunView
 from hpcbench.results.site_folder import slug
 
 ROOT = "../../../"
-_SHEET = b'<section class="sheet" id="node-'
 
 
 def run_pages(run: RunView, data_link: str) -> dict[str, bytes]:
     sheets, hosts = NodeSheets(run).render(), run.results.hosts
     run.digest.nodes_per_page = size = nodes_per_page(sheets)
-    links = {host: f"./{node_page(at, size)}#node-{slug(host)}" for at, host in enumerate(hosts)}
+    links = {host: sheet_link(host, at, size) for at, host in enumerate(hosts)}
     run.node_link = lambda host: links.get(host, "")
     downloads = {"csv": "results.csv", "gpus": "gpus.csv", "nc": ROOT + data_link}
     files = {"index.html": pages.render("run.html", run=run, root=ROOT, downloads=downloads)}
@@ -27,7 +22,7 @@ def run_pages(run: RunView, data_link: str) -> dict[str, bytes]:
         page = pages.render("benchmark.html", run=run, benchmark=benchmark, root=ROOT)
         files[f"bench-{slug(benchmark.row.name)}.html"] = page
     for at in range(0, len(hosts), size):
-        own = {"tiles": run.tiles[at : at + size], "sheets": Markup("".join(sheets[at : at + size]))}
+        own = {"tiles": run.tiles[at : at + size], "sheets": sheets[at : at + size]}
         files[node_page(at, size)] = pages.render("nodes.html", run=run, root=ROOT, **own)
     crumbs = [
         (run.info.cluster, f"{ROOT}clusters/{slug(run.info.cluster)}.html"),
@@ -41,11 +36,3 @@ def run_pages(run: RunView, data_link: str) -> dict[str, bytes]:
     files["results.csv"] = as_csv(run.results).encode(errors="replace")
     files["gpus.csv"] = gpu_csv(run.standings).encode(errors="replace")
     return files
-
-
-def tables_on(page: Path) -> list[bytes]:
-    """Each node's tables, read back from one of a run's pages of nodes."""
-    sheets = page.read_bytes().split(_SHEET)[1:]
-    return [
-        sheet[sheet.index(b"</header>") + len(b"</header>") : sheet.index(b"</section>")] for sheet in sheets
-    ]

@@ -5,15 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from markupsafe import Markup
-
 from hpcbench.analysis.cluster_state import Cluster
 from hpcbench.analysis.digest import Digest
 from hpcbench.analysis.ranking import ORDER, Contender, Ranking, by_work, contenders, rank
 from hpcbench.errors import UserError
 from hpcbench.files import taking_turns
 from hpcbench.report.html import pages
-from hpcbench.report.html.links import first_of, relinked
+from hpcbench.report.html.links import first_of
 from hpcbench.report.website import page_folder
 from hpcbench.report.website.cluster_pages import ClusterPages
 from hpcbench.report.website.node_pages import node_pages
@@ -102,7 +100,7 @@ def _render_cluster(site: Path, sources: list[Source]) -> Cluster:
     name, own = slug(cluster.name), ClusterPages(cluster)
     key = hashlib.sha256(repr([(it.key, it.sweep_key) for it in sources]).encode()).hexdigest()
     if not page_folder.remembered(site / "nodes" / name, key):
-        page_folder.store(site / "nodes" / name, node_pages(site, own), key)
+        page_folder.store(site / "nodes" / name, node_pages(own), key)
     page_folder.replace_all(site / "lists" / name, own.lists())
     page_folder.write(site / "clusters", [(f"{name}.html", own.page())])
     return cluster
@@ -112,13 +110,13 @@ def _render_index(site: Site, clusters: list[Cluster]) -> None:
     field = contenders(clusters)
     rankings = {title or _OVERALL: ranking for title in (None, *ORDER) if (ranking := rank(field, title))}
     card = pages.macro("work", "index_parts.html")
-    works = {title: list(map(card, own.values())) for title in ORDER if (own := by_work(field, title))}
-    shown = {title: first_of(cards, len(cards), 100_000) for title, cards in works.items()}
+    works = {title: list(own.values()) for title in ORDER if (own := by_work(field, title))}
+    shown = {title: first_of([card(it, "") for it in own], len(own), 100_000) for title, own in works.items()}
     lists: dict[str, bytes] = {}
-    for title, cards in works.items():
-        if len(shown[title]) < len(cards):
-            moved = [Markup(relinked(it, "..")) for it in cards]
-            lists |= pages.list_pages(title.lower(), moved, title=title, root="../", crumbs=[], form="cards")
+    for title, own_works in works.items():
+        if len(shown[title]) < len(own_works):
+            cards = [card(it, "../") for it in own_works]
+            lists |= pages.list_pages(title.lower(), cards, title=title, root="../", crumbs=[], form="cards")
     page_folder.replace_all(site.path / "benchmarks", lists)
     overall = rankings[_OVERALL].places if rankings else {}
     index = pages.render(
@@ -129,7 +127,7 @@ def _render_index(site: Site, clusters: list[Cluster]) -> None:
         field=sorted(field, key=lambda one: -overall[one].share if one in overall else 0),
         rankings=rankings,
         unranked=list(_unranked(field, rankings)),
-        works={title: (shown[title], len(cards)) for title, cards in works.items()},
+        works={title: (shown[title], len(own)) for title, own in works.items()},
     )
     page_folder.write(site.path, [(site.index.name, index)])
 
