@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Mapping
 
+from hpcbench.records.manifest import Row
+
 # They would give torchrun options, or make a lone worker think that it has peers. The webhook is a secret,
 # which a program that prints its environment would log.
 _INHERITED = re.compile(
@@ -40,6 +42,13 @@ def for_workers(environ: Mapping[str, str], threads: int, extra: Mapping[str, st
     env.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
     # Set always: torchrun sets it only for several workers, which would skew one GPU against many.
     return env | {"OMP_NUM_THREADS": str(max(1, threads)), "PYTHONUNBUFFERED": "1"} | dict(extra)
+
+
+def for_row(
+    environ: Mapping[str, str], row: Row, allotted_cpus: int | None, policy_env: Mapping[str, str]
+) -> dict[str, str]:
+    threads = 1 if row.tiny else usable_cpus(allotted_cpus) // row.slots
+    return for_workers(environ, threads, {**policy_env, **row.env})
 
 
 def only_gpus(env: Mapping[str, str], positions: range) -> dict[str, str]:

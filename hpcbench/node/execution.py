@@ -1,6 +1,5 @@
 """Runs one task on this node, and writes its record."""
 
-import os
 import select
 import tempfile
 import time
@@ -11,7 +10,7 @@ from typing import Any
 
 import orjson
 
-from hpcbench import __version__, console, limits
+from hpcbench import __version__, console
 from hpcbench.errors import BenchmarkFailed
 from hpcbench.inputs.units import format_duration
 from hpcbench.node import environment, probes, rendezvous
@@ -25,9 +24,11 @@ from hpcbench.node.exit_status import (
     judge,
     oom_kills,
 )
+from hpcbench.node.fork_server import ForkServer
 from hpcbench.node.hang import Inquiry
 from hpcbench.node.installation import Installation
 from hpcbench.node.monitor import Monitors
+from hpcbench.node.preloading import libraries
 from hpcbench.node.recorder import Recorder
 from hpcbench.node.stopping import Stop
 from hpcbench.node.worker_commands import worker_commands
@@ -54,17 +55,23 @@ class _Interrupted(Exception):
 
 class Execution:
     def __init__(
-        self, order: Order, seat: Seat, task: Task, row: Row, stop: Stop, installation: Installation
+        self,
+        order: Order,
+        seat: Seat,
+        task: Task,
+        row: Row,
+        stop: Stop,
+        installation: Installation,
+        server: ForkServer,
     ) -> None:
         self.order, self.seat, self.task, self.row, self.stop = order, seat, task, row, stop
-        self.installation = installation
+        self.installation, self.server = installation, server
         self.run_folder = RunFolder(order.run)
         attempt = order.attempts[task.id]
         self.key = f"{task.id}.{attempt}.{seat.restart}"
         self.recorder = Recorder(self.run_folder.record_file(task.id, attempt, seat.restart, seat.node))
         self.board = Board(order.run / "board" / self.key)
-        threads = 1 if row.tiny else environment.usable_cpus(seat.cpus) // row.slots
-        self.env = environment.for_workers(os.environ, threads, order.env | row.env)
+        self.env = server.env
         self.reports = [Report(rated=row.rated) for _ in range(row.slots)]
         self.exits: dict[int, Exit] = {}
         self.gpus = probes.visible_gpus(self.env) if row.external and row.device == "gpu" else []
@@ -111,7 +118,7 @@ class Execution:
                 f"hpcbench {self.order.hpcbench} sent this job, but {self.seat.node} has {__version__}. "
                 "Use one version everywhere, then `hpcbench retry`"
             )
-        if self.installation.has_changed():
+        if self.installation.changed:
             raise BenchmarkFailed(
                 f"not started, since hpcbench's files on {self.seat.node} changed while this job ran. "
                 "Run `hpcbench retry`, or start a new run"
@@ -129,6 +136,7 @@ class Execution:
             )
 
     def _supervise(self, scratch: Path) -> None:
+        self.server.preload(libraries(self.row))
         meeting = None
         if self.row.nodes > 1:
             meeting = rendezvous.meet(self.order, self.seat, self.board, self._raise_if_interrupted)
@@ -142,9 +150,10 @@ class Execution:
         deadline = time.monotonic() + self.row.max_duration_s
         interruption = None
         inquiry = Inquiry(self.row, self.seat, Scratch(scratch), self.board, lambda: self.stop.reason)
-        limits.allow_locked_memory()
         with Monitors() as monitors:
-            running = {Child(c.argv, c.env, folder, self._log_file(c.slots)): c.slots for c in commands}
+            running = {
+                Child(self.server, c.argv, c.env, folder, self._log_file(c.slots)): c.slots for c in commands
+            }
             while running:
                 if select.select(list(running), [], [], POLL_S)[0]:
                     # A closed pipe is always ready, and a flood must not take a core from the benchmark.
@@ -265,7 +274,9 @@ class Execution:
             inquiry.answer(child.tail, None if interruption else died)
             if not interruption and ended_by_the_group(self.reports, child.code):
                 inquiry.explain()
-        flags = ["code_changed"] if self.installation.has_changed() else []
+        if not self.exits:
+            self.installation.look_again()
+        flags = ["code_changed"] if self.installation.changed else []
         ends = [judge(s, self.reports[s], child.code, child.tail, interruption, oom_killed) for s in slots]
         for slot, ended in zip(slots, ends, strict=True):
             seen = monitors.summary(slot, self.reports[slot].result, 1 / self.row.ranks)

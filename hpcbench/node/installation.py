@@ -13,10 +13,11 @@ class Installation:
     def __init__(self, package: Path = Path(hpcbench.__file__).parent) -> None:
         self._package = package
         self._at_first = self._digest()
+        self.changed = False
 
-    def has_changed(self) -> bool:
+    def look_again(self) -> None:
         # Twice, since one read can fail on a network file system.
-        return self._digest() != self._at_first and self._digest() != self._at_first
+        self.changed = self._digest() != self._at_first and self._digest() != self._at_first
 
     def _digest(self) -> bytes:
         digest = hashlib.sha256()

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 
 from hpcbench import console
@@ -15,6 +16,7 @@ from hpcbench.node.environment import usable_cpus
 from hpcbench.node.execution import Execution
 from hpcbench.node.installation import Installation
 from hpcbench.node.inventory.keeping import inventory_kept
+from hpcbench.node.preloading import Servers
 from hpcbench.node.stopping import Stop
 from hpcbench.records.manifest import Task
 from hpcbench.records.order import Order, Seat
@@ -23,7 +25,7 @@ from hpcbench.workloads import preparing
 
 
 def slurm_job(order_file: str) -> None:
-    """What submitit calls. Queued jobs hold this name and signature, so neither may change."""
+    """What submitit calls."""
     if os.environ.get("SLURM_LOCALID", "0") != "0":
         raise SystemExit("error: srun started more than one task on a node. Check srun_args in policy.yaml.")
     stop = Stop()
@@ -58,13 +60,18 @@ def carry_out(order: Order, seat: Seat, stop: Stop) -> bool:
     if order.kind == "prepare":
         return _prepare(order, seat)
     rows = {row.name: row for row in order.rows}
+    seats = [(task, own_seat) for task in order.tasks if (own_seat := _seat_in(task, seat))]
     installation = Installation()
-    with inventory_kept(RunFolder(order.run).records, seat.node):
-        passed = [
-            Execution(order, own_seat, task, rows[task.row], stop, installation).run()
-            for task in order.tasks
-            if not stop.reason and (own_seat := _seat_in(task, seat))
-        ]
+    passed = []
+    with (
+        closing(Servers(order, seat, [rows[task.row] for task, _ in seats])) as servers,
+        inventory_kept(RunFolder(order.run).records, seat.node),
+    ):
+        for task, own_seat in seats:
+            if stop.reason:
+                break
+            with servers.of(row := rows[task.row]) as server:
+                passed.append(Execution(order, own_seat, task, row, stop, installation, server).run())
     return all(passed) and not stop.reason
 
 

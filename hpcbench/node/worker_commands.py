@@ -1,15 +1,17 @@
 """The commands that start one task's workers on one node."""
 
-import sys
 from dataclasses import dataclass
 
 from hpcbench.node.environment import only_gpus
+from hpcbench.node.fork_server import PYTHON_MODULE
+from hpcbench.node.preloading import libraries
 from hpcbench.node.rendezvous import Meeting
 from hpcbench.records.manifest import Row
 
 
 @dataclass(frozen=True)
 class WorkerCommand:
+    # A module, and its arguments.
     argv: list[str]
     env: dict[str, str]
     slots: range
@@ -18,8 +20,7 @@ class WorkerCommand:
 def worker_commands(
     row: Row, assignment: str, env: dict[str, str], node_rank: int, meeting: Meeting | None, timeout: float
 ) -> list[WorkerCommand]:
-    # -P keeps a torch.py or an hpcbench/ in the user's folder from being imported.
-    worker = [sys.executable, "-P", "-m", "hpcbench.worker", assignment]
+    worker = ["hpcbench.worker", assignment]
     if row.plan == "per_gpu":
         slots = [range(slot, slot + 1) for slot in range(row.slots)]
         narrow = row.external and row.gpus_per_node
@@ -32,19 +33,16 @@ def worker_commands(
             place = {"NODE_RANK": node_rank, "NNODES": row.nodes, "MASTER_PORT": meeting.port}
             env = env | {name: str(value) for name, value in place.items()} | {"MASTER_ADDR": meeting.address}
     elif row.ranks > 1:
-        worker = [*_torchrun(row, node_rank, meeting, timeout), "--no-python", *worker]
+        options = _torchrun_options(row, node_rank, meeting, timeout)
+        if libraries(row):
+            worker = ["hpcbench.worker.torchrun", *options, assignment]
+        else:
+            worker = ["torch.distributed.run", *options, "--no-python", *PYTHON_MODULE, *worker]
     return [WorkerCommand(worker, env, range(row.slots))]
 
 
-def _torchrun(row: Row, node_rank: int, meeting: Meeting | None, timeout: float) -> list[str]:
-    argv = [
-        sys.executable,
-        "-P",
-        "-m",
-        "torch.distributed.run",
-        f"--nproc-per-node={row.slots}",
-        "--max-restarts=0",
-    ]
+def _torchrun_options(row: Row, node_rank: int, meeting: Meeting | None, timeout: float) -> list[str]:
+    argv = [f"--nproc-per-node={row.slots}", "--max-restarts=0"]
     if meeting is None:
         # Without --local-addr, workers are given a name that may not resolve.
         return [*argv, "--standalone", "--local-addr=127.0.0.1"]

@@ -11,6 +11,7 @@ from hpcbench.cluster.policy import Policy
 from hpcbench.launch.containers import node_start
 from hpcbench.launch.slurm.executor import JobContext
 from hpcbench.launch.slurm.jobs import executor_for, generation_request
+from hpcbench.node.fork_server import PYTHON_MODULE
 from hpcbench.node.rendezvous import Meeting
 from hpcbench.node.worker_commands import worker_commands
 from hpcbench.records.assignment import Assignment
@@ -113,6 +114,13 @@ def _by_hand(row: Row, hosts: tuple[str, ...], manifest: Manifest) -> list[str]:
         # Under per_gpu the commands differ only in the slot, which is the last word.
         first = worker_commands(row, str(file), env, rank, meeting, 600)[0]
         lines.append(
-            shlex.join(["env", *(f"{name}={value}" for name, value in first.env.items()), *first.argv])
+            shlex.join(
+                [
+                    "env",
+                    *(f"{name}={value}" for name, value in first.env.items()),
+                    *PYTHON_MODULE,
+                    *first.argv,
+                ]
+            )
         )
     return [*lines, f"tail -n 1 {shlex.quote(str(scratch / 'events.0.jsonl'))}"]

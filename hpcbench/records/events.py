@@ -5,6 +5,7 @@ them with its own `start`, `monitor`, `exit` and `end`. A number that is unknown
 """
 
 import os
+import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -30,6 +31,8 @@ class Start:
 @dataclass(frozen=True, kw_only=True)
 class Hello:
     pid: int
+    # When it had its libraries and its device. Older records lack it.
+    time: float = field(default_factory=time.time)
     # By reading.
     facts: dict[str, Any] = field(default_factory=dict)
 

@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import sys
 import time
@@ -79,9 +80,11 @@ def _describe(error: Exception) -> Failure:
 
 if __name__ == "__main__":
     code = main(*sys.argv[1:])
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
-        # While Python shuts down, gloo's threads can abort a rank that has finished, and NCCL's can hang.
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(code)
-    sys.exit(code)
+    # A rank that torchrun has forked succeeds by returning, and Python does not shut down after it.
+    if code or not multiprocessing.parent_process():
+        if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            # While Python shuts down, gloo's threads can abort a rank that has finished, and NCCL's can hang.
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(code)
+        sys.exit(code)

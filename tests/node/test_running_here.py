@@ -10,8 +10,8 @@ import pytest
 from tests.cluster.lab import HPCBENCH, eventually, processes_with, rows_of
 from tests.programs import OBSERVE, command, waiting, write_suite
 
-# A command's parent is the worker, whose parent is the reaper, whose parent is the supervisor.
-SUPERVISOR = "$(cut -d' ' -f4 /proc/$(cut -d' ' -f4 /proc/$PPID/stat)/stat)"
+# Above a command stand the worker, the reaper, the fork server and the supervisor.
+SUPERVISOR = "$(p=$PPID; for _ in 1 2 3; do p=$(cut -d' ' -f4 /proc/$p/stat); done; echo $p)"
 
 
 def test_how_a_command_can_end(hpcbench, tmp_path):

@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -124,22 +127,26 @@ def test_a_wave_sets_out_together_and_does_not_wait_for_ever(tmp_path, monkeypat
     assert present.meet("1") == late.meet("1") == 1 and time.monotonic() - began < 100
 
 
-def test_each_null_gpu_drives_its_nearest_adapter_unless_it_shares_it(null_gpus, tmp_path, monkeypatch):
+def test_each_null_gpu_drives_its_nearest_adapter_unless_it_shares_it(null_gpus, tmp_path):
     """The second GPU has no adapter of its own, so the node has rails 0 and 2."""
     root = tmp_path / "root"
     for switch, bus in enumerate(("18", "38")):
         add_pci_device(root, f"pci{switch}/0000:{bus}:00.0", "0x10de", "0x030200", 0)
         add_adapter(root, f"mlx5_{switch}", f"pci{switch}/0000:{bus}:01.0", rate=200)
     add_pci_device(root, "pci0/0000:28:00.0", "0x10de", "0x030200", 0)
-    for name, value in null_gpus.equip(count=3, kernel_us=1000).environment().items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setattr(run, "gpu_ends", partial(gpus.gpu_ends, root=root))
+    script = f"""
+import functools, pathlib, sys
+from hpcbench.worker.__main__ import main
+from hpcbench.workloads.builtin.fabric import gpus, run
+run.gpu_ends = functools.partial(gpus.gpu_ends, root=pathlib.Path({str(root)!r}))
+sys.exit(main("assignment.json"))
+"""
+    options = {"pattern": "adapters", "duration": 0.1}
+    told = assignment(tmp_path, device="gpu", gpus_per_node=3, options=options)
+    (tmp_path / "assignment.json").write_text(told.model_dump_json())
+    env = os.environ | null_gpus.equip(count=3, kernel_us=1000).environment()
+    subprocess.run([sys.executable, "-c", script], env=env, cwd=tmp_path, check=True)
     channel = Channel(tmp_path, 0)
-    run.run(
-        FabricOptions(pattern="adapters", duration=0.1),
-        assignment(tmp_path, device="gpu", gpus_per_node=3),
-        channel,
-    )
     [facts] = [event["facts"] for event in read_lines(channel.path) if event["event"] == "result"]
     assert [(it["rail"], it["name"], it["gbit_s"]) for it in facts["rails"]] == [
         (0, "mlx5_0:1", 200),

@@ -19,7 +19,7 @@ from hpcbench.records.outcomes import Outcome
 from hpcbench.records.run_folder import RunFolder
 
 FIRST_POLL_S = 1.0
-LAST_POLL_S = 60.0
+LAST_POLL_S = 10.0
 BACK_OFF = 1.15
 OWNER_GRACE_S = 60.0
 

@@ -1,11 +1,9 @@
 """Rails with GPUs: a process for each, whose NCCL is kept to the adapter nearest its GPU."""
 
-import json
+import multiprocessing
 import os
-import select
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +17,7 @@ from hpcbench.workloads.builtin.fabric.rail import PATIENCE_S, Adapter, Endpoint
 _STEERABLE = ("InfiniBand", "Ethernet")
 # NCCL's two channels to a peer may not fill a fast port.
 _CHANNELS = "8"
-# Imports from a cold file system, and a communicator over thousands of GPUs.
+# A context on a busy driver, and a communicator over thousands of GPUs.
 _START_UP_S = 240.0
 
 
@@ -61,13 +59,14 @@ class GpuEnd:
         self.adapter = Adapter(gpu, "")
         self._node, self._duration = assignment.node, options.duration
         self._settings: dict[str, str] = {}
-        module = [sys.executable, "-P", "-m", "hpcbench.workloads.builtin.fabric.nccl"]
-        self._process = subprocess.Popen(
-            [*module, str(gpu), options.model_dump_json(), str(assignment.scratch)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
+        # Only now, since a rail of sockets needs no torch. This process never touches a GPU, so its forks can.
+        serve = import_module("hpcbench.workloads.builtin.fabric.nccl").serve
+        self._calls, theirs = multiprocessing.Pipe()
+        self._process = multiprocessing.get_context("fork").Process(
+            target=serve, args=(theirs, gpu, options, assignment.scratch), daemon=True
         )
+        with theirs:
+            self._process.start()
 
     def pci_address(self) -> str | None:
         try:
@@ -115,19 +114,20 @@ class GpuEnd:
 
     def close(self) -> None:
         # A rank that is stuck in a transfer hears nothing gentler.
-        with self._process:
-            self._process.kill()
+        self._process.kill()
+        self._process.join()
 
     def _ask(self, method: str, *arguments: Any, within: float = PATIENCE_S) -> Any:
-        assert self._process.stdin and self._process.stdout
-        os.write(self._process.stdin.fileno(), json.dumps([method, *arguments]).encode() + b"\n")
-        if not select.select([self._process.stdout], [], [], within + self._duration)[0]:
-            raise RailBroken(f"{method} hung for {within + self._duration:.0f} s")
-        if not (line := self._process.stdout.readline()):
-            raise RailBroken(f"its process ended with code {self._process.wait()} during {method}")
-        answer = json.loads(line)
-        if "failed" in answer:
-            raise BenchmarkFailed(answer["failed"])
-        if "broken" in answer:
-            raise RailBroken(answer["broken"])
-        return answer["value"]
+        try:
+            self._calls.send((method, arguments))
+            if not self._calls.poll(within + self._duration):
+                raise RailBroken(f"{method} hung for {within + self._duration:.0f} s")
+            answer = self._calls.recv()
+        except (EOFError, ConnectionError):
+            self._process.join()
+            raise RailBroken(
+                f"its process ended with code {self._process.exitcode} during {method}"
+            ) from None
+        if isinstance(answer, Exception):
+            raise answer
+        return answer

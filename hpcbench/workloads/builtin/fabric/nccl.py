@@ -1,14 +1,13 @@
-"""The process that drives one GPU's rail. It answers each line of its input, which names a method, with a line."""
+"""The process that drives one GPU's rail."""
 
-import json
 import os
 import statistics
-import sys
 import time
 import traceback
 from collections.abc import Callable
 from datetime import timedelta
 from itertools import count
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,14 @@ from hpcbench.errors import BenchmarkFailed
 from hpcbench.measure.device import Gpu, Position
 from hpcbench.measure.network import NcclLog
 from hpcbench.workloads.builtin.fabric import FabricOptions
-from hpcbench.workloads.builtin.fabric.rail import PATIENCE_S, Endpoint, Window, bus_bandwidth, steady_rate
+from hpcbench.workloads.builtin.fabric.rail import (
+    PATIENCE_S,
+    Endpoint,
+    RailBroken,
+    Window,
+    bus_bandwidth,
+    steady_rate,
+)
 from hpcbench.workloads.common.collectives import Exchange
 
 _MESSAGES_A_WINDOW = 8
@@ -134,27 +140,18 @@ class NcclEnd:
         return time.perf_counter() - began
 
 
-def serve(gpu: str, options: str, scratch: str) -> None:
-    # NCCL may write to the standard output too.
-    answers = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)
+def serve(calls: Connection, gpu: int, options: FabricOptions, scratch: Path) -> None:
+    """Answers each call of a method with its value, or with the error to raise, until it is killed."""
     end = None
-    for line in sys.stdin:
-        method, *arguments = json.loads(line)
+    while True:
+        method, arguments = calls.recv()
         try:
-            end = end or NcclEnd(int(gpu), FabricOptions.model_validate_json(options), Path(scratch))
-            answer = {"value": getattr(end, method)(*arguments)}
+            end = end or NcclEnd(gpu, options, scratch)
+            calls.send(getattr(end, method)(*arguments))
         except BenchmarkFailed as error:
-            answer = {"failed": str(error)}
+            calls.send(error)
         except RuntimeError as error:
             traceback.print_exc()
             if end:
                 end.log.show_warnings()
-            answer = {"broken": str(error).strip().partition("\n")[0]}
-        print(json.dumps(answer), file=answers)
-
-
-if __name__ == "__main__":
-    serve(*sys.argv[1:])
-    # While Python shuts down, NCCL's threads can hang.
-    os._exit(0)
+            calls.send(RailBroken(str(error).strip().partition("\n")[0]))
