@@ -34,7 +34,7 @@ class Goals:
         self, name: str, value: float, *, least: float | None = None, most: float | None = None
     ) -> None:
         met = (least is None or value >= least) and (most is None or value <= most)
-        bounds = [f"{sign} {bound:g}" for sign, bound in ((">=", least), ("<=", most)) if bound is not None]
+        bounds = [f"{sign} {bound:.4g}" for sign, bound in ((">=", least), ("<=", most)) if bound is not None]
         print(
             f"{name:<72} {value:>9.4g}   goal {' and '.join(bounds)}   {'met' if met else 'MISSED'}",
             flush=True,

@@ -1,11 +1,12 @@
 """Bytes per CPU-second of the client: `hpcbench dlio` on S3, beside bare boto3 and obstore loops.
 
 All three read the same objects from a server on the loopback, one request at a time. hpcbench also checks each
-object's CRC. Its start-up is left out by timing its loader in this process. The goals are for plain HTTP.
+object's CRC. Its start-up is left out by timing its loader in this process.
 """
 
 import io
 import os
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -19,15 +20,14 @@ from hpcbench.storage import standalone
 from hpcbench.storage.dataset.datasets import dataset_of
 from hpcbench.storage.emulator.loader import Loader
 from hpcbench.storage.emulator.sampler import Share
-from hpcbench.storage.fs.s3.object_store import ObjectStore
-from hpcbench.storage.fs.s3.uploads import PART_BYTES
+from hpcbench.storage.fs.s3.object_store import PART_BYTES, ObjectStore
 from hpcbench.storage.fs.store import store_of
 from hpcbench.storage.spec.options import Storage, StorageOptions
-from tests.storage.s3_server import Bucket, serving
+from tests.storage.s3_server import MINIO, Bucket, serving
 
 ROUNDS = 9
-# A title, the objects' size and number, and the goal in times boto3's.
-CASES = (("150 KB", 150_000, 400, 5), ("20 MB", 20_000_000, 16, 0.75))
+# A title, and the objects' size and number.
+CASES = (("150 KB", 150_000, 400), ("20 MB", 20_000_000, 16))
 UPLOAD_BYTES = 128 * 2**20
 
 
@@ -38,9 +38,9 @@ def cpu_seconds(work: Callable[[], object]) -> float:
 
 
 def race(title: str, size: int, clients: dict[str, Callable[[], object]]) -> float:
-    """Prints each one's rate, and gives hpcbench's over boto3's."""
+    """Prints each one's rate, and gives hpcbench's over obstore's."""
     rounds = [{name: cpu_seconds(work) for name, work in clients.items()} for _ in range(ROUNDS)]
-    ratios = {name: median(one["boto3"] / one[name] for one in rounds) for name in clients}
+    ratios = {name: median(one["obstore"] / one[name] for one in rounds) for name in clients}
     rates = {name: size / median(one[name] for one in rounds) / 1e6 for name in clients}
     figures = (f"{name} {rates[name]:.0f} ({ratios[name]:.2f} times)" for name in clients)
     print(f"{title}, MB per CPU-second: {', '.join(figures)}")
@@ -88,7 +88,7 @@ def writing(bucket: Bucket, title: str) -> None:
     )
     parts = TransferConfig(multipart_chunksize=PART_BYTES, max_concurrency=4)
     writers = {
-        "hpcbench": lambda: store.create(f"s3://{bucket.name}/up", UPLOAD_BYTES, [content], True),
+        "hpcbench": lambda: store.create(f"s3://{bucket.name}/up", UPLOAD_BYTES, lambda: [content], True),
         "boto3": lambda: bucket.client.upload_fileobj(io.BytesIO(content), bucket.name, "up", Config=parts),
         "obstore": lambda: store.client.library.put("up", content, chunk_size=PART_BYTES, max_concurrency=4),
     }
@@ -96,6 +96,8 @@ def writing(bucket: Bucket, title: str) -> None:
 
 
 def main() -> None:
+    if not MINIO:
+        sys.exit("There is no S3 server to measure against: run tests/storage/install-s3-server.")
     os.environ["no_proxy"] = "*"
     goals = Goals()
     for tls in (False, True):
@@ -105,10 +107,9 @@ def main() -> None:
         ):
             os.environ |= {"AWS_CA_BUNDLE": server.authority} if tls else {}
             bucket, way = Bucket(server, "bench"), "over TLS" if tls else "over HTTP"
-            for title, size, count, goal in CASES:
+            for title, size, count in CASES:
                 ratio = reading(bucket, f"{title} objects {way}", size, count)
-                if not tls:
-                    goals.check(f"{title} objects: reading, times boto3's", ratio, least=goal)
+                goals.check(f"{title} objects {way}: reading, share of obstore's", ratio, least=2 / 3)
             writing(bucket, f"in parts {way}")
     goals.finish()
 

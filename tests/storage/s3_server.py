@@ -118,8 +118,8 @@ def serving(folder, tls=False):
 
 
 @contextmanager
-def proxy(bucket, refuses):
-    """Passes requests on, but for those that `refuses` answers with 503."""
+def proxy(bucket, refuses, loses=lambda request: False):
+    """Passes requests on, but for those that `refuses` answers with 503. It drops the answers that it `loses`."""
     seen = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -133,6 +133,8 @@ def proxy(bucket, refuses):
             onward = HTTPConnection(bucket.server.url.removeprefix("http://"))
             onward.request(self.command, self.path.removeprefix(bucket.server.url), body, dict(self.headers))
             answer = onward.getresponse()
+            if loses(self):
+                return answer.read()
             self.send_response(answer.status)
             for name, value in answer.getheaders():
                 if name.lower() != "transfer-encoding":

@@ -1,31 +1,21 @@
-"""The requests themselves: their signatures, their way to the server, and answers that no good server gives."""
+"""The requests themselves: their way to the server, and answers that no good server gives."""
 
 import os
 import socket
 import threading
 import time
 from contextlib import contextmanager, suppress
-from itertools import pairwise
 from pathlib import Path
 
 import pytest
 import trustme
-from botocore.auth import S3SigV4Auth
-from botocore.awsrequest import AWSRequest
-from botocore.credentials import Credentials
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from hpcbench.errors import BenchmarkFailed, UserError
 from hpcbench.storage.dataset import noise_files
-from hpcbench.storage.fs.reader import Buffer, Cursor
+from hpcbench.storage.fs.reader import Buffer, Cursor, Damaged
 from hpcbench.storage.fs.s3.address import address_of
-from hpcbench.storage.fs.s3.answers import WHOLE_BYTES
-from hpcbench.storage.fs.s3.object_store import ObjectStore
-from hpcbench.storage.fs.s3.signing import Signer, query_text
-from hpcbench.storage.fs.s3.uploads import PART_BYTES, _in_parts
+from hpcbench.storage.fs.s3.object_store import PART_BYTES, WHOLE_BYTES, ObjectStore
 from hpcbench.storage.spec.options import S3Options, Storage
-from hpcbench.storage.spec.s3_keys import Keys
 from tests.storage.s3_server import KEY, SECRET, Bucket, proxy, serving
 
 BODY = bytes(range(256)) * 40
@@ -61,31 +51,30 @@ def there_and_back(store, name, key="a"):
 
 
 @contextmanager
-def scripted(*answers):
+def scripted(*answers, host="127.0.0.1"):
     """A server that gives these answers in turn. Each is a list of bytes to send, pauses, and CLOSE."""
-    script, requests, closed = iter(answers), [], threading.Event()
+    script, requests = iter(answers), []
 
-    def answer(link, number):
+    def answer(link):
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         with link, link.makefile("rb") as incoming, suppress(OSError):
             while first := incoming.readline():
                 lines = iter(lambda: incoming.readline().decode().strip().lower(), "")
                 incoming.read(int(dict(line.split(": ", 1) for line in lines).get("content-length", 0)))
-                requests.append((number, *first.decode().split()[:2]))
+                requests.append(tuple(first.decode().split()[:2]))
                 for step in next(script):
                     if step is CLOSE:
-                        link.shutdown(socket.SHUT_RDWR)
-                        return closed.set()
+                        return link.shutdown(socket.SHUT_RDWR)
                     link.sendall(step) if isinstance(step, bytes) else time.sleep(step)
 
     def accept(server):
         with suppress(OSError):
-            for number in range(100):
-                threading.Thread(target=answer, args=(server.accept()[0], number), daemon=True).start()
+            while True:
+                threading.Thread(target=answer, args=(server.accept()[0],), daemon=True).start()
 
-    with socket.create_server(("127.0.0.1", 0)) as server:
+    with socket.create_server((host, 0)) as server:
         threading.Thread(target=accept, args=(server,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.getsockname()[1]}", requests, closed
+        yield f"http://{host}:{server.getsockname()[1]}", requests
         server.shutdown(socket.SHUT_RDWR)
 
 
@@ -93,32 +82,13 @@ def said(status, body=b"", *headers):
     return [b"\r\n".join([b"HTTP/1.1 %d X" % status, b"Content-Length: %d" % len(body), *headers, b"", body])]
 
 
-@given(
-    key=st.text(min_size=1, max_size=20),
-    upload=st.none() | st.text(min_size=1, max_size=10),
-    body=st.binary(max_size=20),
-    token=st.none() | st.text("abcXYZ019+/=", min_size=1),
-    endpoint=st.sampled_from([None, "http://s3.example.org:9000/gate%20way", "https://[::1]:443"]),
-)
-def test_a_signature_is_the_one_that_aws_s_own_library_makes(key, upload, body, token, endpoint):
-    address = address_of("b", S3Options(endpoint_url=endpoint, region="r-1"))
-    query = query_text({"uploadId": upload, "partNumber": "2"} if upload else {})
-    path, signer = address.path_of(key), Signer(Keys(KEY, SECRET, token), "r-1", address.url.netloc)
-    ours = signer.headers("PUT", path, query, body, {"x-amz-meta-a": "b"})
-
-    url = address.url._replace(path=path, query=query).geturl()
-    headers = {name: value for name, value in ours.items() if name not in ("host", "authorization")}
-    request, theirs = (
-        AWSRequest("PUT", url, headers, body),
-        S3SigV4Auth(Credentials(KEY, SECRET), "s3", "r-1"),
+def page(keys, more=True):
+    rows = "".join(
+        f"<Contents><Key>d/{key}</Key><Size>1</Size><LastModified>2026-01-01T00:00:00Z</LastModified></Contents>"
+        for key in keys
     )
-    request.context["timestamp"] = ours["x-amz-date"]
-    signature = theirs.signature(theirs.string_to_sign(request, theirs.canonical_request(request)), request)
-    assert ours["authorization"].endswith(f"Signature={signature}")
-    assert (ours["x-amz-content-sha256"], ours.get("x-amz-security-token")) == (
-        theirs.payload(request),
-        token,
-    )
+    token = "<NextContinuationToken>t</NextContinuationToken>" * more
+    return said(200, f"<ListBucketResult>{token}{rows}</ListBucketResult>".encode())
 
 
 @pytest.mark.parametrize(
@@ -171,7 +141,7 @@ def test_every_kind_of_request_spells_a_name_alike(bucket, key):
 
 
 def test_a_workload_s_server_and_keys_win_over_the_variables(bucket, monkeypatch):
-    with scripted() as (elsewhere, requests, _):
+    with scripted() as (elsewhere, requests):
         monkeypatch.setenv("AWS_ENDPOINT_URL_S3", elsewhere)
         monkeypatch.setenv("AWS_SESSION_TOKEN", "of-another-account")
         there_and_back(store_at(bucket.server.url, bucket.name, s3_max_attempts=1), bucket.name)
@@ -212,16 +182,6 @@ def test_an_object_that_is_larger_than_expected_is_read_by_parts(bucket):
     assert whole(store_at(bucket.server.url, bucket.name), f"s3://{bucket.name}/a") == content
 
 
-@settings(max_examples=25, deadline=None)
-@given(st.lists(st.integers(1, 60) | st.integers(1, len(GOOD) - 1), unique=True, max_size=5))
-def test_an_answer_may_arrive_in_any_pieces(cuts):
-    pieces = [GOOD[start:stop] for start, stop in pairwise([0, *sorted(cuts), len(GOOD)])]
-    with scripted([step for piece in pieces for step in (piece, 0.002)], [GOOD]) as (url, requests, _):
-        store = store_at(url)
-        assert whole(store) == whole(store) == BODY
-    assert [connection for connection, *_ in requests] == [0, 0] and store.client.retries == 0
-
-
 @pytest.mark.parametrize(
     "broken",
     [
@@ -232,7 +192,6 @@ def test_an_answer_may_arrive_in_any_pieces(cuts):
         [GOOD[:5000], 2.0],
         [2.0],
         [b"SSH-2.0-OpenSSH_9.2\r\n"],
-        [b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\ntoo long"],
         [b"HTTP/1.1 200 OK\r\n" + b"X: y\r\n" * 20_000],
         [
             b"HTTP/1.1 400 X\r\nTransfer-Encoding: chunked\r\n\r\n",
@@ -240,34 +199,21 @@ def test_an_answer_may_arrive_in_any_pieces(cuts):
         ],
         said(429),
     ],
-    ids=range(11),
+    ids=range(10),
 )
 def test_a_broken_answer_is_asked_for_again_and_counted(broken):
-    with scripted(broken, [GOOD]) as (url, *_):
+    with scripted(broken, [GOOD]) as (url, _):
         store = store_at(url, timeout=1)
         assert whole(store) == BODY and store.client.retries == 1
 
 
 def test_silence_is_a_fault_and_slowness_is_not():
     slow = [step for start in range(0, len(GOOD), 600) for step in (GOOD[start : start + 600], 0.1)]
-    with scripted(slow, [GOOD[:100], 5.0]) as (url, *_):
+    with scripted(slow, [GOOD[:100], 5.0]) as (url, _):
         store = store_at(url, timeout=1, s3_max_attempts=1)
         assert whole(store) == BODY
         with pytest.raises(BenchmarkFailed, match=f"{url.removeprefix('http://')} timed out"):
             whole(store)
-
-
-@pytest.mark.parametrize(
-    "last",
-    [[GOOD, CLOSE], said(200, BODY, b"Connection: Close"), [GOOD.replace(b"1.1", b"1.0")]],
-    ids=range(3),
-)
-def test_a_connection_that_the_server_ends_is_replaced_with_no_retry(last):
-    with scripted(last, [GOOD]) as (url, requests, closed):
-        assert whole(store := store_at(url)) == BODY
-        assert CLOSE not in last or closed.wait(10)
-        assert whole(store) == BODY
-    assert [connection for connection, *_ in requests] == [0, 1] and store.client.retries == 0
 
 
 @pytest.mark.parametrize(
@@ -276,7 +222,7 @@ def test_a_connection_that_the_server_ends_is_replaced_with_no_retry(last):
         (said(200, BODY), "range of bytes"),
         (said(206, BODY[:100]), "range of bytes"),
         (said(206, BODY[:100], b"Content-Range: bytes 0-99/10240"), "range of bytes"),
-        (said(206, BODY[:99], b"Content-Range: bytes 5000-5099/10240"), "range of bytes"),
+        (said(206, BODY[:99], b"Content-Range: bytes 5000-5099/10240"), "truncated"),
         ([b"HTTP/1.1 206 X\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n"], "Content-Length"),
         (said(301), "is elsewhere"),
         (said(403, b"<Code>RequestTimeTooSkewed</Code>"), "clock"),
@@ -285,9 +231,9 @@ def test_a_connection_that_the_server_ends_is_replaced_with_no_retry(last):
     ids=range(8),
 )
 def test_other_bytes_than_were_asked_for_are_never_taken(answer, words):
-    with scripted(said(206, BODY[:4096], b"Content-Range: bytes 0-4095/10240"), answer) as (url, *_):
+    with scripted(said(206, BODY[:4096], b"Content-Range: bytes 0-4095/10240"), answer) as (url, _):
         source = store_at(url).open("s3://bucket/a", Buffer())
-        with pytest.raises(UserError, match=words) as refused:
+        with pytest.raises((UserError, Damaged), match=words) as refused:
             source.read(5000, 100)
     assert source.buffer.bytes_read == 0 and KEY not in f"{refused.value} {refused.value.__context__}"
 
@@ -303,22 +249,90 @@ def test_an_open_object_keeps_its_header_while_the_buffer_serves_others(bucket):
             assert source.read(start, stop - start) == contents[name][start:stop]
 
 
-@given(st.lists(st.binary(max_size=30), max_size=8), st.integers(1, 20))
-def test_parts_hold_the_pieces_in_order_and_only_the_last_is_short(pieces, size):
-    rooms = [memoryview(bytearray(size)) for _ in range(3)]
-    parts = [bytes.fromhex(tag) for tag in _in_parts(pieces, rooms, lambda number, part: part.hex())]
-    assert b"".join(parts) == b"".join(pieces) and all(parts)
-    assert all(len(part) == size for part in parts[:-1])
+@pytest.mark.parametrize("status", [301, 302, 307, 308])
+def test_a_redirect_takes_nothing_to_another_host(status):
+    with scripted([GOOD], page("", more=False), host="127.0.0.2") as (other, reached):
+        moved = said(status, b"", f"Location: {other}/bucket/a".encode())
+        with scripted(moved, moved, moved) as (url, _):
+            store = store_at(url, session_token="token", timeout=1, s3_max_attempts=1)
+            for request in (
+                whole,
+                lambda it: it.sizes("s3://bucket/d"),
+                lambda it: it.delete(["s3://bucket/a"]),
+            ):
+                with pytest.raises(UserError, match="is elsewhere"):
+                    request(store)
+    assert reached == []
+
+
+def test_a_listing_outlasts_any_number_of_errors_while_it_advances():
+    answers = [answer for key in "abc" for answer in (page(key), page(""), said(503))]
+    with scripted(*answers, page("d", more=False)) as (url, requests):
+        store = store_at(url, s3_max_attempts=2)
+        assert store.sizes("s3://bucket/d") == dict.fromkeys("abcd", 1)
+    assert store.client.retries == 3 and "start-after=d%2Fc" in requests[-1][1]
+
+
+@pytest.mark.parametrize("keys", ["", "ab"])
+def test_a_listing_that_goes_round_is_an_error(keys):
+    with scripted(*[page(keys)] * 102) as (url, _), pytest.raises(UserError, match="no new key"):
+        store_at(url, timeout=1, s3_max_attempts=1).sizes("s3://bucket/d")
+
+
+def test_a_long_listing_with_empty_pages_is_whole():
+    pages = [page([number] * (number % 50 == 0)) for number in range(200)]
+    with scripted(*pages, page("", more=False)) as (url, _):
+        assert list(store_at(url).sizes("s3://bucket/d")) == ["0", "50", "100", "150"]
+
+
+@pytest.mark.parametrize(
+    ("code", "error", "words"),
+    [
+        ("AccessDenied", UserError, r"refused the key for s3://bucket/a \(AccessDenied\)"),
+        ("ObjectLocked", UserError, r"refused a request for s3://bucket/a \(ObjectLocked\)"),
+        ("InternalError", BenchmarkFailed, "answered InternalError"),
+    ],
+)
+def test_a_deletion_that_fails_behind_a_200_is_named(code, error, words):
+    body = f"<DeleteResult><Error><Key>a</Key><Code>{code}</Code><Message>No</Message></Error></DeleteResult>"
+    with scripted(said(200, body.encode())) as (url, _), pytest.raises(error, match=words):
+        store_at(url, s3_max_attempts=1).delete(["s3://bucket/a"])
+
+
+def test_a_web_page_is_not_taken_for_silence():
+    with scripted(said(200, b"Please log in")) as (url, _), pytest.raises(BenchmarkFailed, match="not S3's"):
+        store_at(url, s3_max_attempts=1).sizes("s3://bucket/d")
 
 
 def test_an_upload_that_fails_behind_a_200_is_not_taken_for_done():
-    begun, part = said(200, b"<UploadId>u&amp;1</UploadId>"), said(200, b"", b'ETag: "t"')
+    begun, part = said(200, b"<R><UploadId>u&amp;1</UploadId></R>"), said(200, b"", b'ETag: "t"')
     failed = said(200, b"  \n<Error><Code>InternalError</Code></Error>")
-    with scripted(begun, part, part, failed, failed, said(204)) as (url, requests, _):
+    upload = begun, part, part, failed, said(204)
+    with scripted(*upload, said(404), *upload) as (url, requests):
         store = store_at(url, s3_max_attempts=2)
-        with pytest.raises(BenchmarkFailed, match="answered 500 InternalError, 2 time"):
+        with pytest.raises(BenchmarkFailed, match="answered InternalError, 2 time"):
             noise_files.write(store, "s3://bucket/a", PART_BYTES + 1, "label", True)
-    assert requests[-1][1:] == ("DELETE", "/bucket/a?uploadId=u%261")
+    assert requests[-1] == ("DELETE", "/bucket/a?uploadId=u%261")
+
+
+def test_an_upload_whose_last_answer_is_lost_is_done_and_counted(bucket):
+    def completes(request):
+        return request.command == "POST" and "uploadId" in request.path
+
+    with proxy(bucket, lambda request: False, loses=completes) as (url, seen):
+        store, path = store_at(url, bucket.name), f"s3://{bucket.name}/a"
+        noise_files.write(store, path, PART_BYTES + 100, "label", True)
+        noise_files.read(store, path, PART_BYTES + 100, Buffer())
+    assert store.client.retries == 1 and sum(method == "PUT" for method, *_ in seen) == 2
+
+
+def test_an_earlier_object_is_not_taken_for_a_write_that_failed(bucket):
+    noise_files.write(
+        store_at(bucket.server.url, bucket.name), path := f"s3://{bucket.name}/a", 99, "old", True
+    )
+    with proxy(bucket, lambda request: not seen) as (url, seen):
+        noise_files.write(store_at(url, bucket.name), path, 200, "new", True)
+    assert len(bucket.get("a")) == 200
 
 
 def test_a_part_that_is_always_refused_fails_the_write_and_leaves_nothing(bucket):

@@ -43,7 +43,7 @@ class BucketDataset:
             self.remove()
         if not self._generated_by():
             notes = json.dumps({"format": FORMAT_VERSION, "recipe": asdict(self.recipe)}).encode()
-            self.store.create(self._notes, len(notes), [notes], True)
+            self.store.create(self._notes, len(notes), lambda: [notes], True)
         generation.in_parallel(self._wanted(), self._upload, lambda: advance(self.recipe.file_bytes), workers)
 
     def find(self, split: str, count: int) -> list[str]:
@@ -105,7 +105,9 @@ class BucketDataset:
                     raise UserError(
                         f"{path}{part} was not written by hpcbench, so it will not be overwritten."
                     )
-                self.store.create(path + part, os.path.getsize(draft + part), _pieces(draft + part), True)
+                self.store.create(
+                    path + part, os.path.getsize(draft + part), partial(_pieces, draft + part), True
+                )
 
     def _is_there(self, path: str) -> bool:
         try:

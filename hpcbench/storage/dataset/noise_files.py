@@ -23,7 +23,7 @@ def content(size: int, label: str) -> Iterator[bytes | memoryview]:
 
 
 def write(store: Store, path: str, size: int, label: str, durable: bool) -> None:
-    store.create(path, size, content(size, label), durable)
+    store.create(path, size, lambda: content(size, label), durable)
 
 
 def read(store: Store, path: str, size: int, buffer: Buffer) -> None:

@@ -3,7 +3,7 @@
 import errno
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +12,8 @@ from hpcbench.storage.fs.reader import Buffer, Source
 
 # A file that starts with it is hpcbench's own, so the content given to `create` must.
 MARK = b"hpcbench checkpoint, format 1\n"
+# Gives a file's pieces from its start, as often as a write is tried.
+Content = Callable[[], Iterable[bytes | memoryview]]
 
 
 class NoSpace(UserError):
@@ -38,12 +40,12 @@ class FileStore:
                     }
         return sizes
 
-    def create(self, path: str, size: int, content: Iterable[bytes | memoryview], durable: bool) -> None:
+    def create(self, path: str, size: int, content: Content, durable: bool) -> None:
         folder = os.path.dirname(path)
         try:
             os.makedirs(folder, exist_ok=True)
             with open(path, "xb") as file:
-                pieces = iter(content)
+                pieces = iter(content())
                 # The mark goes out first, so that a file that was cut short is still known to be ours.
                 file.write(next(pieces))
                 file.flush()

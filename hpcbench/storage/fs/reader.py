@@ -44,13 +44,6 @@ class Buffer:
         self.view = memoryview(mmap.mmap(-1, self.capacity + ALIGNMENT, mmap.MAP_PRIVATE))
         self.bytes_read = 0
 
-    def room_for(self, length: int) -> memoryview:
-        """It grows for an object store, whose answers are larger than the transfer size."""
-        if length > len(self.view):
-            # Only the pages that are used take memory, so it leaves room for a larger answer.
-            self.view = memoryview(mmap.mmap(-1, 2 * length, mmap.MAP_PRIVATE))
-        return self.view[:length]
-
 
 class Source:
     """An open file. An object store has its own kind."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Protocol
 
 from hpcbench.inputs.units import format_bytes
-from hpcbench.storage.fs.file_store import FileStore, NoSpace
+from hpcbench.storage.fs.file_store import Content, FileStore, NoSpace
 from hpcbench.storage.fs.reader import Buffer, Source
 from hpcbench.storage.spec.folders import Folder, ObjectFolder
 from hpcbench.storage.spec.options import Storage
@@ -23,7 +23,7 @@ class Store(Protocol):
     def sizes(self, folder: str) -> dict[str, int]:
         """The files in it and in its subfolders, by their names from it. Hidden ones are left out."""
 
-    def create(self, path: str, size: int, content: Iterable[bytes | memoryview], durable: bool) -> None:
+    def create(self, path: str, size: int, content: Content, durable: bool) -> None:
         """Nothing must have the name. What it leaves is hpcbench's own."""
 
     def is_ours(self, path: str) -> bool:

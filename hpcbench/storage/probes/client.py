@@ -72,7 +72,7 @@ class Client:
                 self._pieces_written += 1
                 yield piece
 
-        self._store.create(path, self._size, content(), True)
+        self._store.create(path, self._size, content, True)
 
     def _timed(self, doing: str, streams: Sequence[Callable[[], None]]) -> Phase:
         def timed(stream: Callable[[], None]) -> tuple[float, float]:

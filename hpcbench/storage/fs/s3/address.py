@@ -1,4 +1,4 @@
-"""Where a bucket is, and the way to it. It is settled here once, so that every kind of request goes the same way."""
+"""Where a bucket is, and the way to it."""
 
 import ipaddress
 import os
@@ -26,13 +26,6 @@ class Address:
     proxy: str | None
     # Trusted beside the system's, in PEM.
     certificates: str | None
-
-    @property
-    def port(self) -> int:
-        return self.url.port or _USUAL_PORTS[self.url.scheme]
-
-    def path_of(self, key: str) -> str:
-        return f"{self.url.path}/{quote(key)}"
 
 
 def address_of(bucket: str, options: S3Options) -> Address:

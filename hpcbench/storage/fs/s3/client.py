@@ -6,6 +6,7 @@ import random
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from obstore.exceptions import BaseError
@@ -15,10 +16,7 @@ from hpcbench.storage.fs.file_store import NoSpace
 from hpcbench.storage.fs.reader import Damaged
 from hpcbench.storage.fs.s3 import library
 from hpcbench.storage.fs.s3.address import address_of
-from hpcbench.storage.fs.s3.answers import Refusal, Unusable
-from hpcbench.storage.fs.s3.plain_reader import PlainReader
-from hpcbench.storage.fs.s3.signing import Signer
-from hpcbench.storage.fs.s3.uploads import Uploads
+from hpcbench.storage.fs.s3.library import Refusal, Unusable
 from hpcbench.storage.spec import s3_keys
 from hpcbench.storage.spec.options import S3Options, Storage
 
@@ -26,6 +24,8 @@ Value = TypeVar("Value")
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 10.0
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+# An upload is gone once it was completed, though the answer to that was lost.
+_PASSING_CODES = ("RequestTimeout", "InternalError", "SlowDown", "NoSuchUpload")
 
 
 class S3Client:
@@ -35,13 +35,8 @@ class S3Client:
         self.bucket, self.server, self.retries, self._counting = bucket, address.server, 0, threading.Lock()
         self._attempts = options.s3_max_attempts or (int(attempts) if attempts.isdecimal() else 0) or 5
         keys = s3_keys.find(options.endpoint_url, storage.storage_root)
-        signer = Signer(keys, address.region, address.url.netloc)
-        self.library = library.store_at(address, bucket, keys, options.timeout)
-        self.uploads = Uploads(address, signer, options.timeout)
-        plain = address.url.scheme == "http" and not address.proxy
-        self.reader = (
-            PlainReader(address, signer, options.timeout) if plain else library.LibraryReader(self.library)
-        )
+        self.new_library = partial(library.store_at, address, bucket, keys, options.timeout)
+        self.library = self.new_library()
 
     def call(self, path: str, request: Callable[[], Value]) -> Value:
         attempt = 1
@@ -50,8 +45,6 @@ class S3Client:
                 return request()
             except (BaseError, FileNotFoundError) as error:
                 trouble = library.plainly(error)
-            except (Refusal, Unusable, OSError) as error:
-                trouble = error
             # Outside the handlers, so that no traceback shows the library's text, which can repeat the key.
             cause = self._passing_cause(path, trouble)
             if attempt >= self._attempts:
@@ -68,7 +61,7 @@ class S3Client:
         if isinstance(error, Unusable):
             raise UserError(f"{path}: {self.server} {error}.")
         if not isinstance(error, Refusal):
-            return "timed out" if isinstance(error, TimeoutError) else "did not answer"
+            return str(error)
         status, code = error.status, error.code
         if code == "NoSuchBucket":
             raise UserError(
@@ -80,17 +73,17 @@ class S3Client:
             raise UserError(f"{self.server} refused a request ({error}): its clock and this node's differ.")
         if status == 507 or code in ("QuotaExceeded", "XMinioAdminBucketQuotaExceeded"):
             raise NoSpace(f"{path} cannot be written: {self.server} is full ({error}). Free some space.")
-        if status in (401, 403) or code in ("ExpiredToken", "InvalidToken"):
+        if status in (401, 403) or code in ("AccessDenied", "ExpiredToken", "InvalidToken"):
             raise UserError(
                 f"{self.server} refused the key for {path} ({error}). Check the keys and their rights."
             )
         if status == 416:
             raise Damaged("is empty or truncated")
-        if 300 <= status < 400 or code == "AuthorizationHeaderMalformed":
+        if status in range(300, 400) or code in ("Redirect", "AuthorizationHeaderMalformed"):
             raise UserError(
                 f'{self.server} says that the bucket "{self.bucket}" is elsewhere ({error}). '
                 "Set its region, or the endpoint that holds it."
             )
-        if status not in _PASSING_STATUSES and code != "RequestTimeout":
+        if status not in _PASSING_STATUSES and code not in _PASSING_CODES:
             raise UserError(f"{self.server} refused a request for {path} ({error}).")
         return f"answered {error}"

@@ -1,50 +1,76 @@
-"""obstore, which lists, deletes, writes small objects, and reads where there is TLS or a proxy."""
+"""obstore: its settings, and what its errors mean."""
 
 import re
+from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Any
-from urllib.request import getproxies_environment
 
 from obstore.exceptions import BaseError, InvalidPathError
 from obstore.store import S3Store
 
 from hpcbench.errors import UserError
-from hpcbench.storage.fs.reader import Buffer
 from hpcbench.storage.fs.s3.address import Address
-from hpcbench.storage.fs.s3.answers import (
-    NO_LENGTH,
-    NO_RANGES,
-    UNTRUSTED,
-    WHOLE_BYTES,
-    Fetched,
-    Refusal,
-    Unusable,
-)
 from hpcbench.storage.spec.s3_keys import Keys
 
+_UNTRUSTED = (
+    "has a certificate that is not trusted, or is another host's. Name its authority in AWS_CA_BUNDLE"
+)
+_NO_RANGES = "does not answer with the range of bytes that was asked for"
+ENDLESS = (
+    "gives page after page with no new key. If it keeps many deleted versions there, choose another folder"
+)
 _SIGNS_OF_UNUSABLE = {
-    "invalid peer certificate": UNTRUSTED,
-    "InvalidCertificate": UNTRUSTED,
-    "Content-Length Header missing": NO_LENGTH,
-    "non-partial response": NO_RANGES,
-    "UnexpectedRange": NO_RANGES,
+    # Raised in `before_request`, whose errors obstore wraps.
+    ENDLESS: ENDLESS,
+    "invalid peer certificate": _UNTRUSTED,
+    "InvalidCertificate": _UNTRUSTED,
+    "Content-Length Header missing": "does not say how long its answers are (Content-Length), as S3 must",
+    "non-partial response": _NO_RANGES,
+    "UnexpectedRange": _NO_RANGES,
+    "NoContentRange": _NO_RANGES,
 }
+_SIGNS_OF_REDIRECT = ("redirect without LOCATION", "error following redirect", "unsupported scheme socks5")
 
 
-def store_at(address: Address, bucket: str, keys: Keys, timeout: float) -> S3Store:
+class Refusal(Exception):
+    """An answer that is an error. Only its status and code are kept, since the rest can repeat the key."""
+
+    def __init__(self, status: int | None, code: str) -> None:
+        self.status, self.code = status, code
+        super().__init__(f"{status or ''} {code}".strip())
+
+
+class Unusable(Exception):
+    """Why a server cannot be used, in words that follow its name."""
+
+
+def store_at(
+    address: Address,
+    bucket: str,
+    keys: Keys,
+    timeout: float,
+    before_request: Callable[[], None] | None = None,
+) -> S3Store:
     """obstore reads AWS's variables too, and would let some of them override what it is given."""
-    credentials: Any = {
-        "access_key_id": keys.access_key_id,
-        "secret_access_key": keys.secret_access_key,
-        "token": keys.session_token,
-        "expires_at": None,
-    }
+
+    def credentials() -> Any:
+        if before_request:
+            before_request()
+        return {
+            "access_key_id": keys.access_key_id,
+            "secret_access_key": keys.secret_access_key,
+            "token": keys.session_token,
+            # Keys that have expired are asked for again before each request.
+            "expires_at": datetime.fromtimestamp(0, UTC) if before_request else None,
+        }
+
     settings: dict[str, Any] = {
         "endpoint": address.url.geturl(),
         "aws_endpoint_url_s3": address.url.geturl(),
         # That is, the endpoint names the bucket already.
         "virtual_hosted_style_request": True,
         "region": address.region,
-        "credential_provider": lambda: credentials,
+        "credential_provider": credentials,
         "client_options": _connection(address, timeout),
     }
     try:
@@ -61,35 +87,29 @@ def _connection(address: Address, timeout: float) -> dict[str, Any]:
     settings = {"allow_http": True, "timeout": "1h", "read_timeout": silence, "connect_timeout": silence}
     if address.proxy:
         settings["proxy_url"] = address.proxy
-    elif getproxies_environment().keys() - {"no"}:
-        # It reads no_proxy by rules of its own, unless it is given a proxy.
-        settings |= {"proxy_url": "http://unused.invalid", "proxy_excludes": address.url.hostname}
+    else:
+        # obstore follows every redirect, with the session token. So every other host lies behind a proxy
+        # that it cannot use. This also keeps it from reading no_proxy by rules of its own.
+        settings |= {"proxy_url": "socks5://127.0.0.1:0", "proxy_excludes": address.url.hostname}
     return settings | ({"root_certificate": address.certificates} if address.certificates else {})
 
 
 def plainly(error: Exception) -> Exception:
-    """One of obstore's errors, as the other kinds of request give it."""
+    """obstore gives the cause only in its text."""
     text = str(error)
-    if found := re.search(r"status code: (\d{3})", text):
-        return Refusal(int(found[1]), text[found.end() :])
+    status = re.search(r"status code: (\d{3})", text)
+    # A deletion, and the joining of an upload's parts, can fail behind a 200.
+    code = re.search(r"(?:<Code>|\(code: )(\w{1,64})[<)]", text)
+    if status or code:
+        return Refusal(int(status[1]) if status else None, code[1] if code else "")
     if isinstance(error, FileNotFoundError):
         return Refusal(404, "")
     if isinstance(error, InvalidPathError):
         return Unusable("cannot have an object of that name")
-    if "redirect without LOCATION" in text:
-        return Refusal(301, "")
+    if any(sign in text for sign in _SIGNS_OF_REDIRECT):
+        return Refusal(None, "Redirect")
     if why := next((why for sign, why in _SIGNS_OF_UNUSABLE.items() if sign in text), None):
         return Unusable(why)
-    return TimeoutError() if "TimedOut" in text else ConnectionError()
-
-
-class LibraryReader:
-    """Python's TLS takes the interpreter's lock for every 16 KiB, which would cap a rank. obstore's does not."""
-
-    def __init__(self, store: S3Store) -> None:
-        self._store = store
-
-    def get(self, key: str, span: range | None, buffer: Buffer) -> Fetched:
-        answer = self._store.get(key, options={"range": (span.start, span.stop)} if span else None)
-        size = answer.meta["size"] if span else answer.range[1]
-        return Fetched(size, memoryview(answer.bytes() if span or size <= WHOLE_BYTES else b""))
+    if "HttpError" in text:
+        return TimeoutError("timed out") if "TimedOut" in text else ConnectionError("did not answer")
+    return ConnectionError("gave an answer that is not S3's")

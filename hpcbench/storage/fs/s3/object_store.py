@@ -1,34 +1,41 @@
 """A bucket of an S3 server."""
 
+import secrets
 from collections.abc import Iterable, Iterator
-from functools import partial
-from itertools import islice
+from itertools import count, islice
 
+from hpcbench.storage.fs.file_store import Content
 from hpcbench.storage.fs.reader import Buffer, Damaged, Source
-from hpcbench.storage.fs.s3.answers import WHOLE_BYTES, Fetched
 from hpcbench.storage.fs.s3.client import S3Client
-from hpcbench.storage.fs.s3.uploads import PART_BYTES
+from hpcbench.storage.fs.s3.listing import sizes_under
 from hpcbench.storage.spec.dataset_layout import hashed
 from hpcbench.storage.spec.options import Storage
 
+# An object that is read whole takes one request up to this size. Beyond it, reads go by parts.
+WHOLE_BYTES = 32 * 2**20
+PART_BYTES = 8 * 2**20
+_MOST_PARTS, _PARTS_AT_ONCE = 9_000, 4
 # Asked for on opening, since every format has a header.
-_HEAD = range(4096)
-_OWNER = "hpcbench"
+_HEAD = (0, 4096)
+_OWNER, _WRITE = "hpcbench", "hpcbench-write"
 
 
 class ObjectSource(Source):
-    """One that is opened whole may lie in the buffer, so it must be closed before the buffer serves another."""
-
     def __init__(self, store: "ObjectStore", path: str, buffer: Buffer, whole: bool) -> None:
         self.path, self.buffer, self._store, self._key = path, buffer, store, store.key(path)
-        self.size, view = self._get(None if whole else _HEAD)
-        self._held = view.toreadonly() if whole else memoryview(view.tobytes())
+        self.size, self._held = self._get(None if whole else _HEAD)
         if not self.size:
             raise Damaged("is empty")
 
-    def _get(self, span: range | None) -> Fetched:
-        client = self._store.client
-        return client.call(self.path, partial(client.reader.get, self._key, span, self.buffer))
+    def _get(self, span: tuple[int, int] | None) -> tuple[int, memoryview]:
+        """The whole object's size, and the bytes: none, where all of one over WHOLE_BYTES was asked for."""
+
+        def request() -> tuple[int, memoryview]:
+            answer = self._store.client.library.get(self._key, options={"range": span} if span else None)
+            size = answer.meta["size"] if span else answer.range[1]
+            return size, memoryview(answer.bytes() if span or size <= WHOLE_BYTES else b"")
+
+        return self._store.client.call(self.path, request)
 
     def sibling(self, ending: str) -> Source:
         return self._store.open(self.path + ending, self.buffer)
@@ -41,7 +48,7 @@ class ObjectSource(Source):
         if stop <= len(self._held) or not length:
             view = self._held[offset:stop]
         elif stop <= self.size:
-            view = self._get(range(offset, stop)).view
+            _, view = self._get((offset, stop))
         if stop > self.size or len(view) != length:
             raise Damaged(f"is truncated: it ends before byte {stop:,}")
         self.buffer.bytes_read += length
@@ -67,35 +74,39 @@ class ObjectStore:
         return ObjectSource(self, path, buffer, 0 < whole <= WHOLE_BYTES)
 
     def sizes(self, folder: str) -> dict[str, int]:
-        prefix, sizes = self.key(f"{folder}/"), dict[str, int]()
-
-        def list_the_rest() -> None:
-            # Keys come in order, so another try goes on from the last.
-            last = next(reversed(sizes), None)
-            for page in self.client.library.list(prefix or None, offset=last, chunk_size=1000):
-                sizes.update((one["path"], one["size"]) for one in page)
-
-        self.client.call(folder, list_the_rest)
+        prefix = self.key(f"{folder}/")
+        sizes = sizes_under(self.client, folder, prefix)
         names = ((key[len(prefix) :], size) for key, size in sizes.items())
         return {name: size for name, size in names if name.count("/") < 2 and "/." not in f"/{name}"}
 
-    def create(self, path: str, size: int, content: Iterable[bytes | memoryview], durable: bool) -> None:
-        key, client = self.key(path), self.client
-        metadata = {_OWNER: self._mark(path)}
-        if size > PART_BYTES:
-            return client.uploads.send(key, size, content, metadata, partial(client.call, path))
-        # Each piece is copied, since its maker reuses the memory.
-        whole = b"".join(map(bytes, content))
-        client.call(path, lambda: client.library.put(key, whole, attributes=metadata, use_multipart=False))
+    def create(self, path: str, size: int, content: Content, durable: bool) -> None:
+        """obstore would not tell of a part that it sent again, so an error repeats the whole upload."""
+        metadata, tries = {_OWNER: self._mark(path), _WRITE: secrets.token_hex(8)}, count()
+
+        def upload() -> None:
+            # The last try may have lost only its answer.
+            if next(tries) and self._metadata(path).get(_WRITE) == metadata[_WRITE]:
+                return
+            self.client.library.put(
+                self.key(path),
+                # Each piece is copied, since its maker reuses the memory.
+                map(bytes, content()),
+                attributes=metadata,
+                use_multipart=size > PART_BYTES,
+                chunk_size=max(PART_BYTES, -(-size // _MOST_PARTS)),
+                max_concurrency=_PARTS_AT_ONCE,
+            )
+
+        self.client.call(path, upload)
 
     def is_ours(self, path: str) -> bool:
+        return self.client.call(path, lambda: self._metadata(path)).get(_OWNER) == self._mark(path)
+
+    def _metadata(self, path: str) -> dict[str, str]:
         try:
-            answer = self.client.call(
-                path, lambda: self.client.library.get(self.key(path), options={"head": True})
-            )
+            return self.client.library.get(self.key(path), options={"head": True}).attributes
         except FileNotFoundError:
-            return False
-        return answer.attributes.get(_OWNER) == self._mark(path)
+            return {}
 
     def delete(self, paths: Iterable[str]) -> None:
         rest = iter(paths)
