@@ -1,91 +1,74 @@
-"""Each format's bytes per CPU-second, beside those of the first release's readers on the same cached files.
+"""Each format's bytes per CPU-second, beside a bare loop that reads the same cached files and takes their CRC."""
 
-Both run in processes of their own that take turns, so that the machine's changes of speed befall both alike.
-"""
-
-import json
-import subprocess
-import sys
+import os
 import tempfile
+import time
+from collections.abc import Callable
 from pathlib import Path
-from statistics import median
+
+from zlib_ng.zlib_ng import crc32
 
 from benchmarks._harness import Goals
+from benchmarks._pairs import ratio_of
+from hpcbench.storage.dataset import formats
 from hpcbench.storage.dataset.generation import FileDataset
+from hpcbench.storage.emulator.loader import Files
+from hpcbench.storage.fs.reader import Buffer
 from hpcbench.storage.spec.dataset_layout import Recipe
 from hpcbench.storage.spec.options import Dataset
 
-RELEASE, ROUNDS = "93433d7", 41
-# A format, its files, samples in each and their length, and the goal in times the release's rate.
+PAIRS = 41
+# A format, its files, samples in each and their length, and the goal as a share of the bare loop's rate.
 CASES = (
-    ("tfrecord", 2, 12_000, 2_500, 1.5),
-    ("tfrecord", 2, 300, 150_000, 0.95),
-    ("npz", 6, 1, 20_000_000, 0.95),
-    ("npz", 400, 1, 150_000, 0.95),
-    ("npy", 400, 1, 150_000, 0.95),
-    ("hdf5", 2, 300, 150_000, 0.95),
-    ("indexed_binary", 2, 300, 150_000, 0.95),
-    ("jpeg", 400, 1, 150_000, 0.95),
-    ("png", 400, 1, 150_000, 0.95),
-    ("csv", 2, 20, 150_000, 0.95),
+    ("tfrecord", 2, 12_000, 2_500, 0.4),
+    ("tfrecord", 2, 300, 150_000, 0.4),
+    ("npz", 6, 1, 20_000_000, 0.4),
+    ("npz", 400, 1, 150_000, 0.4),
+    ("npy", 400, 1, 150_000, 0.4),
+    ("hdf5", 2, 300, 150_000, 0.4),
+    ("indexed_binary", 2, 300, 150_000, 0.4),
+    ("jpeg", 400, 1, 150_000, 0.4),
+    ("png", 400, 1, 150_000, 0.4),
+    # Its text is parsed as well.
+    ("csv", 2, 20, 150_000, 0.02),
 )
-# For each line of input, it reads those files and prints the CPU time.
-READER = """
-import json, sys, time
-from importlib import import_module
-sys.path.insert(0, sys.argv[1])
-loader = import_module(sys.argv[2])
-for line in sys.stdin:
-    fields, paths = json.loads(line)
-    recipe = loader.Recipe(**fields)
-    whole = [(0, recipe.samples)] if loader.formats.is_streamed(recipe) else [(n, 1) for n in range(recipe.samples)]
-    extents = [(file, *part) for file in range(len(paths)) for part in whole]
-    files, buffer, began = loader.Files(recipe, paths.__getitem__, 64), loader.Buffer(), time.process_time()
-    assert sum(files.read(extents, buffer, 2**25)) == len(paths) * recipe.samples
-    print(time.process_time() - began, flush=True)
-"""
 
 
-def reader(root: Path, module: str) -> subprocess.Popen[str]:
-    argv = [sys.executable, "-c", READER, str(root), module]
-    return subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+def cpu_rate(work: Callable[[], None]) -> float:
+    began = time.process_time()
+    work()
+    return 1 / (time.process_time() - began)
 
 
-def seconds_of(process: subprocess.Popen[str], request: str) -> float:
-    assert process.stdin and process.stdout
-    print(request, file=process.stdin, flush=True)
-    return float(process.stdout.readline())
+def share_of_bare(recipe: Recipe, paths: list[str]) -> float:
+    streamed = formats.is_streamed(recipe)
+    parts = [(0, recipe.samples)] if streamed else [(sample, 1) for sample in range(recipe.samples)]
+    extents = [(file, *part) for file in range(len(paths)) for part in parts]
+    files, buffer = Files(recipe, paths.__getitem__, 64), Buffer()
+    room = buffer.view[: buffer.capacity]
+
+    def ours() -> None:
+        assert sum(files.read(extents, buffer, 2**25)) == len(paths) * recipe.samples
+
+    def bare() -> None:
+        for path in paths:
+            descriptor = os.open(path, os.O_RDONLY)
+            while count := os.readv(descriptor, [room]):
+                crc32(room[:count])
+            os.close(descriptor)
+
+    return ratio_of(lambda: cpu_rate(ours), lambda: cpu_rate(bare), PAIRS)
 
 
 def main() -> None:
-    goals, root = Goals(), Path(__file__).parents[1]
-    with tempfile.TemporaryDirectory(prefix="hpcbench-formats-") as folder:
-        source = subprocess.run(
-            ["git", "archive", RELEASE, "hpcbench"], cwd=root, capture_output=True, check=True
-        )
-        subprocess.run(["tar", "-x", "-C", folder], input=source.stdout, check=True)
-        then = reader(Path(folder), "hpcbench.workloads.storage.loader")
-        with then, reader(root, "hpcbench.storage.emulator.loader") as now:
-            for name, files, samples, length, goal in CASES:
-                recipe = Recipe.of(
-                    Dataset(format=name, num_samples_per_file=samples, record_length_bytes=length)
-                )
-                dataset = FileDataset(Path(folder, "data"), recipe, {"train": files})
-                dataset.generate(lambda size: None, 2)
-                request = json.dumps(
-                    [vars(recipe), [f"{folder}/data/{it}" for it in dataset.find("train", files)]]
-                )
-                ratios = []
-                for number in range(ROUNDS):
-                    took = {
-                        side: seconds_of(side, request)
-                        for side in ((then, now) if number % 2 else (now, then))
-                    }
-                    ratios.append(took[then] / took[now])
-                goals.check(
-                    f"{name} of {length / 1000:g} KB: reading, times {RELEASE}'s", median(ratios), least=goal
-                )
-                dataset.remove()
+    goals = Goals()
+    for name, files, samples, length, goal in CASES:
+        recipe = Recipe.of(Dataset(format=name, num_samples_per_file=samples, record_length_bytes=length))
+        with tempfile.TemporaryDirectory(prefix="hpcbench-formats-") as folder:
+            dataset = FileDataset(Path(folder), recipe, {"train": files})
+            dataset.generate(lambda size: None, 2)
+            share = share_of_bare(recipe, [f"{folder}/{it}" for it in dataset.find("train", files)])
+        goals.check(f"{name} of {length / 1000:g} KB: reading, share of a bare loop's", share, least=goal)
     goals.finish()
 
 
