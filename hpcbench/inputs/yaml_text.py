@@ -4,7 +4,7 @@ Every scalar stays text, and the model that receives it decides its type. So `12
 `0010` is not 8 and `no` is false only where a boolean is expected.
 """
 
-import codecs
+import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,13 +24,6 @@ DELETE = "\0delete"
 
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NO_KEY = object()
-# UTF-32's marks come first, since one of them starts with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _LOOKALIKES = "\u201c\u201d\u2018\u2019"
 
 
@@ -43,10 +36,8 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
         raise UserError(f"{path}: cannot be read: {error.strerror}.") from None
     if len(raw) > limit:
         raise UserError(f"{path}: larger than the limit of {limit // 2**20} MiB.")
-    unmarked = "utf-16-be" if raw[:1] == b"\0" else "utf-16-le" if raw[1:2] == b"\0" else "utf-8-sig"
-    encoding = next((name for mark, name in _MARKS.items() if raw.startswith(mark)), unmarked)
     try:
-        text = raw.decode(encoding)
+        text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise UserError(f"{path}: line {line}: not valid {error.encoding}. Save the file as UTF-8.") from None

@@ -37,6 +37,8 @@ def test_any_text_is_read_or_refused_by_name(text):
         CLEAN.replace("\n", "\r").encode(),
         CLEAN.encode("utf-16"),
         CLEAN.encode("utf-16-be"),
+        CLEAN.encode("utf-32"),
+        CLEAN.encode("utf-32-le"),
         CLEAN.replace(" ", "\xa0").replace("\xa0\xa0#", " #").encode(),
         f"---\n{CLEAN}---\n".encode(),
     ],
