@@ -24,8 +24,6 @@ from hpcbench.report.acceptance.words import terminal_text
 @verdict_options
 @click.option("--no-doctor", is_flag=True, help="Sweep without checking the set-up first.")
 @click.option("--dry-run", is_flag=True, help="Say what would run next and its GPU-hours, and queue nothing.")
-# It always does both.
-@click.option("--each-node", "--wait", is_flag=True, hidden=True, expose_value=False)
 @flags.suite_flags
 @flags.plan_flags
 @flags.slurm_policy_flags

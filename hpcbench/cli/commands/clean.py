@@ -14,9 +14,8 @@ from hpcbench.records.run_folder import Base
 @click.command()
 @flags.suite_flags
 @flags.data_dir_option
-@click.option("--yes", "-y", is_flag=True, hidden=True)
 @base_option
-def command(suite: SuiteChoice, data_dir: Path | None, yes: bool, base: Base) -> None:
+def command(suite: SuiteChoice, data_dir: Path | None, base: Base) -> None:
     """Remove generated datasets: all that this base knows of, or those of the selected benchmarks.
 
     Only files that hpcbench generated are removed. Runs and results stay.
