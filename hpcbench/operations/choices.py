@@ -1,10 +1,10 @@
 """What a user chose to run, where, and under which rules. Each field has the name of its flag."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_origin
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -43,10 +43,6 @@ def _variable(name: str) -> str | None:
     return os.environ.get(f"HPCBENCH_{name}") or None
 
 
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
 class Choice(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -62,17 +58,6 @@ class Choice(BaseModel):
 
     def given(self) -> dict[str, Any]:
         return self.model_dump(exclude_defaults=True)
-
-    def words(self, *, without: Iterable[str] = ()) -> list[str]:
-        """As flags would be typed, in any folder."""
-        words = []
-        for name, given in self.given().items():
-            for value in () if name in without else given if isinstance(given, tuple) else [given]:
-                if isinstance(value, bool):
-                    words.append(_flag(name if value else f"no_{name}"))
-                else:
-                    words += [_flag(name), str(value.absolute() if isinstance(value, Path) else value)]
-        return words
 
 
 class SuiteChoice(Choice):
@@ -178,43 +163,27 @@ class Choices:
     def among(cls, values: Mapping[str, Any]) -> Self:
         return cls(SuiteChoice.among(values), PlanChoice.among(values), PolicyChoice.among(values))
 
-    @classmethod
-    def from_words(cls, words: Sequence[str]) -> Self:
-        """Reads what `words` wrote."""
-        fields = SuiteChoice.model_fields | PlanChoice.model_fields | PolicyChoice.model_fields
-        values: dict[str, Any] = {}
-        rest = iter(words)
-        for word in rest:
-            name = word.removeprefix("--").replace("-", "_")
-            if (known := fields.get(name.removeprefix("no_"))) is None:
-                raise UserError(f"the run was started with {word}, which this version does not know.")
-            if known.annotation in (bool, bool | None):
-                values[name.removeprefix("no_")] = not name.startswith("no_")
-            elif get_origin(known.annotation) is tuple:
-                values.setdefault(name, []).append(next(rest, ""))
-            else:
-                values[name] = next(rest, None)
-        return cls.among(values)
-
     def given(self) -> dict[str, Any]:
         return self.suite.given() | self.plan.given() | self.policy.given()
 
-    def storable(self) -> dict[str, Any]:
-        """What was given, less any S3 keys."""
-        return {
-            name: tuple(map(without_keys, value)) if name in ("set", "matrix") else value
-            for name, value in self.given().items()
-        }
+    def stored(self) -> dict[str, Any]:
+        """What was given, as JSON that holds from any folder, and less any S3 keys. `among` reads it."""
+
+        def plain(name: str, value: Any) -> Any:
+            if isinstance(value, tuple):
+                return [plain(name, item) for item in value]
+            if isinstance(value, Path):
+                return str(value.absolute())
+            return without_keys(value) if name in ("set", "matrix") else value
+
+        return {name: plain(name, value) for name, value in self.given().items()}
 
     def changed(self, **values: Any) -> Self:
         return self.among(self.given() | values)
 
-    def words(self) -> tuple[str, ...]:
-        """Those that would plan the same work, beside --config, --partition, --system and --nodelist."""
+    def of_the_work(self) -> dict[str, Any]:
+        """Those to store that would plan the same work, beside the suite and the nodes."""
         variables = {"policy": _variable("POLICY"), "data_dir": _variable("DATA_DIR")}
-        whole = self.among(variables | self.storable())
-        return (
-            *whole.suite.words(without=["config"]),
-            *whole.plan.words(without=["system", "nodelist"]),
-            *whole.policy.words(),
-        )
+        return self.among(variables | self.given()).changed(config=None, system=None, nodelist=None).stored()
+
+    words = of_the_work

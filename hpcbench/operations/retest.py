@@ -48,7 +48,23 @@ def retest_of(base: Base, name: str, choices: Choices, scope: Scope) -> tuple[Ch
 
 
 def choices_of(manifest: Manifest) -> Choices:
-    return Choices.from_words(manifest.options).changed(config=manifest.suite or None)
+    stored = manifest.options if isinstance(manifest.options, dict) else _from_words(manifest.options)
+    return Choices.among(stored | {"config": manifest.suite or None})
+
+
+def _from_words(words: Iterable[str]) -> dict[str, Any]:
+    """A manifest of format 1 holds its choices as they would be typed."""
+    values: dict[str, Any] = {}
+    rest = iter(words)
+    for word in rest:
+        name = word.removeprefix("--").replace("-", "_")
+        if name in ("tiny", "auto_batch", "profile", "exclusive", "no_exclusive"):
+            values[name.removeprefix("no_")] = name != "no_exclusive"
+        elif name in ("overrides", "set", "matrix", "select", "exclude"):
+            values.setdefault(name, []).append(next(rest, ""))
+        else:
+            values[name] = next(rest, None)
+    return values
 
 
 def benchmarks_of(manifest: Manifest, rows: Iterable[str]) -> list[str]:

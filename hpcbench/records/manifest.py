@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from hpcbench.records.readings.reading import Curve, Reading
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # What a job's rate should do on more nodes. nodes: grow with them. load: grow only with its load, which
 # is set apart from them. level: stay as it is, as bus bandwidth does.
 Law = Literal["nodes", "load", "level"]
@@ -147,8 +147,8 @@ class Manifest(Stored):
     # The login name of whoever made it, so that an export can leave it out.
     user: str = ""
     suite: str = ""
-    # The command-line words, beside --config, --partition and --nodelist, that would plan the same work.
-    options: tuple[str, ...] = ()
+    # The choices that would plan the same work, by their flags' names. In format 1, as command-line words.
+    options: dict[str, Any] | tuple[str, ...] = {}
     partition: str | None = None
     slurm_version: str | None = None
     each_node: bool = False

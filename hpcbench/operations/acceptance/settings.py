@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from hpcbench.errors import UserError
@@ -27,7 +26,7 @@ class Settings:
     def stored(self) -> dict[str, Any]:
         return {
             "partition": self.partition,
-            "choices": _stored(self.choices),
+            "choices": self.choices.stored(),
             "references": list(self.references),
             "folder": self.folder,
         }
@@ -44,7 +43,7 @@ def settle(
         return Settings(
             partition, choices.changed(config=choices.suite.name("acceptance")), named, os.getcwd()
         )
-    then, now = stored[-1], _stored(choices)
+    then, now = stored[-1], choices.stored()
     if choices.suite.config:
         now["config"] = choices.suite.name()
     before, asked = then["choices"] | {"partition": then["partition"]}, now | {"partition": partition}
@@ -57,12 +56,3 @@ def settle(
             )
     merged = Choices.among(then["choices"] | now | ({"set": choices.suite.set} if choices.suite.set else {}))
     return Settings(then["partition"], merged, named or tuple(then["references"]), then["folder"])
-
-
-def _stored(choices: Choices) -> dict[str, Any]:
-    def plain(value: Any) -> Any:
-        if isinstance(value, tuple):
-            return [plain(item) for item in value]
-        return str(value.absolute()) if isinstance(value, Path) else value
-
-    return {name: plain(value) for name, value in choices.storable().items()}
