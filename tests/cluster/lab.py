@@ -14,6 +14,8 @@ import pytest
 
 SCRIPT = str(Path(__file__).with_name("slurm-lab"))
 HPCBENCH = [sys.executable, "-P", "-m", "hpcbench"]
+# Read now, since each test starts without SLURM_ variables.
+RELEASE = os.environ.get("SLURM_LAB_RELEASE", "system")
 
 
 def cannot(reason):
@@ -39,6 +41,7 @@ class Cluster:
         self.state = Path(f"/tmp/slurm-{name}")
         self.env = {
             "SLURM_LAB_NAME": name,
+            "SLURM_LAB_RELEASE": RELEASE,
             "SLURM_LAB_CONF": "\n".join(conf),
             "SLURM_LAB_ACCOUNTING": str(int(accounting)),
         } | settings
