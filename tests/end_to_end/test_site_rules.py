@@ -61,6 +61,15 @@ def test_a_refusal_is_shown_and_retry_queues_the_rest(lab, tmp_path):
     assert lab.status()["one"]["job_ids"] == kept
 
 
+def test_a_job_that_slurm_refuses_and_remembers_is_not_taken_for_queued(lab, tmp_path):
+    (tmp_path / "system.yaml").write_text(lab.hpcbench("slurm-system").stdout.replace("8000", "9000", 1))
+    suite = write_suite(tmp_path, one=command())
+    done = lab.hpcbench("submit", "--system", "system.yaml", "-w", "cn01", *suite, "--wait", code=2)
+    assert lab.run("squeue", "-h", "-t", "failed", "-o", "%r").stdout.count("BadConstraints")
+    assert "is queued" not in done.stderr and "Requested node configuration is not available" in done.stderr
+    assert (lab.status()["one"]["job_ids"], lab.check(code=1)["hostlist"]) == ([], "")
+
+
 def test_a_refused_account_is_mended_by_a_flag_of_retry(lab, tmp_path):
     suite = write_suite(tmp_path, one=command())
     assert "Invalid account" in lab.hpcbench("submit", *suite, "--account", "nobody", "--wait", code=2).stderr

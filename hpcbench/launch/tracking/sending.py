@@ -94,14 +94,19 @@ def _known_arrays(ledger: Ledger) -> set[str]:
 
 
 def _jobs_of(run: RunFolder, ledger: Ledger, cluster: str | None) -> dict[str, str]:
-    """Each job or array of the run that the controller knows, with its name and script."""
+    """Each job or array of the run that the controller has taken, with its name and script."""
     if ledger.uid is not None and os.getuid() not in (0, ledger.uid):
         raise SlurmError("Another user queued them, and Slurm may be hiding them from you.")
     if not cluster:
         job_states.require_cluster(ledger.cluster)
     user = os.getuid() if ledger.uid is None else ledger.uid
     listing = call(
-        "squeue", *cluster_flags(cluster), "-h", "-a", "-t", "all", f"--user={user}", "-o", "%F|%j %o"
+        "squeue", *cluster_flags(cluster), "-h", "-a", "-t", "all", f"--user={user}", "-o", "%F|%T%N|%j %o"
     )
-    rows = (line.partition("|") for line in listing.splitlines())
-    return {job: text for job, _, text in rows if run.manifest.id in text}
+    rows = [row for line in listing.splitlines() if len(row := line.split("|", 2)) == 3]
+    # Slurm keeps a job that it has refused, as FAILED on no node.
+    return {
+        job: text
+        for job, state_and_nodes, text in rows
+        if run.manifest.id in text and state_and_nodes != "FAILED"
+    }
