@@ -10,15 +10,19 @@ from hpcbench.records.events import append_line, read_lines
 from hpcbench.records.outcomes import Outcome
 from hpcbench.records.run_folder import RunFolder
 
+# The word for a job that ended well.
+ENDED = "ended"
+
 
 @dataclass(frozen=True)
 class JobState:
-    # What it means for a process that left no verdict: `lost` for a job that just ended.
+    # What it means for a process that left no verdict, which is `lost` even where the job ended well.
     outcome: Outcome
     detail: str = ""
     hosts: tuple[str, ...] = ()
     # Since when the job has been gone from the queue, while the accounts could not say how it ended.
     unsure_since: float | None = None
+    ended_well: bool = False
 
 
 @dataclass(frozen=True)
@@ -95,10 +99,11 @@ def read_ledger(run: RunFolder) -> Ledger:
         elif line["event"] == "submitter":
             ledger.cluster, ledger.uid = line["cluster"], line["uid"]
         elif line["event"] == "state":
-            state = JobState(
-                Outcome(line["outcome"]), line["detail"], tuple(line["hosts"]), line.get("unsure_since")
+            well = line["outcome"] == ENDED
+            outcome = Outcome.LOST if well else Outcome(line["outcome"])
+            ledger.states[line["job_id"]] = JobState(
+                outcome, line["detail"], tuple(line["hosts"]), line.get("unsure_since"), well
             )
-            ledger.states[line["job_id"]] = state
     ledger.job_ids = list(ledger.tasks)
     for sending in ledger.open_sendings.values():
         ledger.launches |= {task: Launch(n, sending.job_id) for job in sending.jobs for task, n in job}
@@ -135,7 +140,10 @@ def note_sent(run: RunFolder, sending: Sending, *, revoked: bool = False) -> Non
 
 
 def note_state(run: RunFolder, job_id: str, state: JobState) -> None:
-    append_line(run.ledger_file, {"event": "state", "job_id": job_id, **vars(state)})
+    line = {"event": "state", "job_id": job_id, **vars(state)}
+    if line.pop("ended_well"):
+        line["outcome"] = ENDED
+    append_line(run.ledger_file, line)
 
 
 def note_submitter(run: RunFolder, cluster: str | None, uid: int) -> None:

@@ -36,6 +36,8 @@ _LAST_WORDS = {
     r"DUE TO NODE FAILURE|Node failure on": "NODE_FAIL",
     r"\*\*\* JOB \S+ ON \S+ CANCELLED AT \S+ (DUE to SIGNAL \w+ )?\*\*\*": "CANCELLED",
 }
+# submitit's last line in a job whose supervisor returned.
+_SUCCESS = "Job completed successfully"
 # What Slurm says of any step that has failed, whatever the cause.
 _AFTERMATH = re.compile(
     r"^srun: (error: \S+: tasks? [\d,-]+: |Terminating )|\*\*\* STEP \S+ ON \S+ CANCELLED "
@@ -80,7 +82,7 @@ def ask(
                 log = log_tail(logs, job)
                 behind = state in ("PENDING", "RUNNING") and f"sacct still has it as {state}"
                 doubt = job not in queue and (outage or behind)
-                if doubt and name not in overdue and "Job completed successfully" not in log:
+                if doubt and name not in overdue and _SUCCESS not in log:
                     detail = f"job {job} has left the queue, and how it ended is not known yet: {doubt}"
                     states[name] = JobState(Outcome.RUNNING, detail, nodes, time.time())
                 else:
@@ -192,11 +194,12 @@ def _ended(job: str, state: str, hosts: tuple[str, ...], log: str) -> JobState:
         told = next((name for pattern, name in _LAST_WORDS.items() if re.search(pattern, own)), None)
         state = told or (state if slurm_text.finished(state) else "")
     if not state:
-        return JobState(Outcome.LOST, f"job {job} has left the queue without a result", hosts)
+        detail = f"job {job} has left the queue" + ("" if _SUCCESS in log else " without a result")
+        return JobState(Outcome.LOST, detail, hosts, ended_well=_SUCCESS in log)
     detail = f"job {job} ended as {state}" + (f", {_ADVICE[state]}" if state in _ADVICE else "")
     if state == "FAILED":
         detail += f": {_cause_in(log)[:400]}"
-    return JobState(_OUTCOMES.get(state, Outcome.LOST), detail, hosts)
+    return JobState(_OUTCOMES.get(state, Outcome.LOST), detail, hosts, ended_well=state == "COMPLETED")
 
 
 def _cause_in(log: str) -> str:
