@@ -91,8 +91,11 @@ def test_mistakes_in_a_policy(tmp_path, text, words):
         typed(tmp_path, read_policy, text)
 
 
-@pytest.mark.parametrize(
-    "path", sorted(Path(__file__).parents[2].glob("jobs/policies/*.yaml")), ids=lambda p: p.name
-)
-def test_the_example_policies_load(path):
-    assert read_policy(path).model_fields_set
+def test_the_example_policies_load():
+    files = Path(__file__).parents[2].glob("jobs/policies/*.yaml")
+    accounts, apptainer, pyxis, shared = map(read_policy, sorted(files))
+    assert (accounts.max_time, accounts.sbatch) == (12 * 3600, {"mail-type": "FAIL"})
+    assert accounts.setup[-1] == "export TMPDIR=/scratch/${SLURM_JOB_ID}"
+    assert (apptainer.container.runtime, apptainer.container.mounts) == ("apptainer", ("/scratch",))
+    assert (pyxis.container.runtime, pyxis.container.args) == ("pyxis", ("--no-container-mount-home",))
+    assert (shared.shares_nodes, shared.gpu_flag, shared.threads_per_core) == (True, "gpus-per-node", 1)
