@@ -11,7 +11,7 @@ from tests.programs import command, write_suite
 
 pytestmark = pytest.mark.slurm
 
-RESERVE = "scontrol create res reservationname=course start=now duration=10-0 nodes=cn02 users=nobody"
+RESERVE = "scontrol create res reservationname=course start=now duration=10-0 nodes=cn02 users=daemon"
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +40,7 @@ def cluster(sick):
         for change in (
             "add qos capped MaxTRESPerJob=cpu=8",
             "modify user root set qos+=capped",
-            "add user nobody account=root",
+            "add user daemon account=root",
         ):
             assert started.control("run", "sacctmgr", "-i", *change.split()).returncode == 0
         yield started
