@@ -75,7 +75,7 @@ def busy_nodes(policy: Policy) -> dict[str, str]:
 def describe_saved(paths: tuple[Path, ...]) -> System:
     source = ", ".join(map(str, paths))
     text = "\n".join(read_text(path, limit=128 * 2**20) for path in paths)
-    reading = scontrol.read_saved(text) | {"switches": topology.leaves(text)}
+    reading = scontrol.read_saved(text) | {"places": topology.places(text)}
     if not reading["nodes"] and not reading["partitions"]:
         raise UserError(f"{source} holds no output of `scontrol show node` or `scontrol show partition`.")
     return system_of(reading, source)
@@ -107,7 +107,7 @@ def system_of(reading: Reading, source: str, *, whole: bool = False) -> System:
     # Where no node has a feature, the file is tidier without the key.
     unfeatured = {} if any(node.get("features") for node in nodes) else {"features": None}
     for position, node in enumerate(nodes):
-        node |= unfeatured | {"switch": reading.get("switches", {}).get(node["name"])}
+        node |= unfeatured | reading.get("places", {}).get(node["name"], {})
         node |= {"main": position == 0, "partitions": node["partitions"] or members.get(node["name"], [])}
     partitions: dict[str, Any] = {name: {} for node in nodes for name in node["partitions"]}
     partitions |= {
@@ -205,7 +205,7 @@ def _max_array_size(config: dict[str, str]) -> int | None:
 
 
 def _with_switches(reading: Reading, cluster: str | None = None) -> Reading:
-    return reading | {"switches": topology.ask(reading["config"], reading["partitions"], cluster)}
+    return reading | {"places": topology.ask(reading["config"], reading["partitions"], cluster)}
 
 
 def _ask(backend: Backend, job_id: str | None) -> Reading:

@@ -54,6 +54,11 @@ def number(value: str | None) -> int | None:
     return int(value) if value and is_set(value) else None
 
 
+def release(version: str | None) -> tuple[int, ...]:
+    """(25, 5) for 25.05.3, and () where it is not known."""
+    return tuple(map(int, re.findall(r"\d+", version or "")[:2]))
+
+
 def names(value: str | None) -> list[str]:
     return [name for name in value.split(",") if name] if value and is_set(value) else []
 

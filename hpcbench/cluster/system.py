@@ -52,6 +52,8 @@ class Node(Strict):
     features: Words | None = None
     # Its leaf switch or block.
     switch: Annotated[str, Field(max_length=200)] | None = None
+    # Under topology/block, which limits the nodes that one job may have.
+    block: Annotated[str, Field(max_length=200)] | None = None
     # How many of Slurm's CPUs make a core.
     threads_per_core: Count | None = None
     state: str | None = None

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from hpcbench.cluster import gpu_names, hostlist
 from hpcbench.cluster.system import Node, Partition, System
 from hpcbench.errors import UserError
+from hpcbench.plan.blocks import Blocks
 from hpcbench.plan.partitions import Destination, admitted, choose_partition
 from hpcbench.plan.request import Request
 
@@ -50,6 +51,7 @@ class Pool:
     classes: tuple[NodeClass, ...]
     # All the nodes as one class without GPUs, for work that uses none.
     everything: NodeClass
+    blocks: Blocks
     warnings: tuple[str, ...] = ()
 
     def all_but(self, node_class: NodeClass) -> str:
@@ -103,6 +105,7 @@ def choose_nodes(system: System, request: Request) -> Pool:
         members=tuple(dict.fromkeys(live if live and destination.sent else [*reachable, *live])),
         classes=_classes(nodes, limits, request, system),
         everything=_node_class("", nodes, limits, request, 0, None),
+        blocks=Blocks(system),
         warnings=tuple(_warnings(nodes, destination, request, system)) if request.queued else (),
     )
 

@@ -11,7 +11,6 @@ from hpcbench.errors import UserError
 from hpcbench.inputs.units import format_duration
 from hpcbench.measure.settings import Measure
 from hpcbench.plan.covering import Wave
-from hpcbench.plan.covering import ring_of_pairs as ring_of_pairs
 from hpcbench.plan.nodes import Pool, choose_nodes
 from hpcbench.plan.partners import with_partners
 from hpcbench.plan.request import Request
@@ -160,18 +159,22 @@ def _submissions(
     for work in sorted(pinned.values(), key=lambda work: len(work[0][0].hosts) > 1):
         task, fit = work[0]
         if task.wave is not None:
-            yield _side_by_side(work, limit)
+            requests = [_side_by_side(work, limit)]
         elif fit.needs.alone and fit.needs.at_once:
-            yield _request(work, limit).model_copy(update={"lane": task.id % fit.needs.at_once})
+            requests = [_request(work, limit).model_copy(update={"lane": task.id % fit.needs.at_once})]
         else:
-            yield from (_request(part, limit) for part in _within_time(work, limit))
+            requests = [_request(part, limit) for part in _within_time(work, limit)]
+        yield from (pool.blocks.pinned(each, pool.members) for each in requests)
     sizes = (request.policy.max_array_size, system.max_array_size)
     size = max(1, min((size for size in sizes if size is not None), default=DEFAULT_MAX_ARRAY_SIZE))
     for shape_of_all, work in shapes.items():
+        across = pool.blocks.must_cross(work[0][1].node_class.hosts, shape_of_all.nodes)
         for start in range(0, len(work), size):
             part = work[start : start + size]
             jobs = tuple((task.id,) for task, _ in part)
-            yield shape_of_all.model_copy(update={"jobs": jobs, "needs_data": _data_of(part)})
+            yield shape_of_all.model_copy(
+                update={"jobs": jobs, "needs_data": _data_of(part), "across_blocks": across}
+            )
 
 
 def _job_of(task: Task, fit: Fit) -> object:

@@ -16,6 +16,7 @@ SCRIPT = str(Path(__file__).with_name("slurm-lab"))
 HPCBENCH = [sys.executable, "-P", "-m", "hpcbench"]
 # Read now, since each test starts without SLURM_ variables.
 RELEASE = os.environ.get("SLURM_LAB_RELEASE", "system")
+CURRENT_WITH_BLOCKS = {"SLURM_LAB_RELEASE": "current", "SLURM_LAB_FABRIC": "1", "SLURM_LAB_TOPOLOGY": "block"}
 
 
 def cannot(reason):

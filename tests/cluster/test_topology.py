@@ -70,5 +70,10 @@ def test_a_controller_that_the_question_could_crash_is_not_asked(asked):
 def test_partitions_bring_their_own_topologies(asked, capsys):
     partitions = [{"Topology": "gone"}, {"Topology": "racks"}, {"Topology": "racks"}, {}]
     found = topology.ask({"TopologyPlugin": "topology/flat", "SLURM_VERSION": "25.05.1"}, partitions)
-    assert (found["n1"], found["t1"], asked) == ("s1", "b1", [(), ("gone",), ("racks",)])
+    assert asked == [(), ("gone",), ("racks",)]
+    assert [found[host] for host in ("n1", "n2", "t1")] == [
+        {"switch": "s1", "block": "b9"},
+        {"switch": "s1"},
+        {"switch": "b1", "block": "b1"},
+    ]
     assert "no such topology" in capsys.readouterr().err

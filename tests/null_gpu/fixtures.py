@@ -25,9 +25,11 @@ def null_gpus(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def null_cluster():
+def null_cluster(request):
+    """Its parameter, if it has one, is further settings of slurm-lab."""
     require_null_gpus()
-    with running_cluster("null", SLURM_LAB_GPUS="null", NULL_GPU_PYTHON=sys.executable) as started:
+    settings = {"SLURM_LAB_GPUS": "null", "NULL_GPU_PYTHON": sys.executable} | getattr(request, "param", {})
+    with running_cluster("null", **settings) as started:
         yield started
 
 

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.cluster.lab import CURRENT_WITH_BLOCKS
 from tests.null_gpu.lab import HOSTS
 
 pytestmark = [pytest.mark.slurm, pytest.mark.timeout(900)]
@@ -20,6 +21,7 @@ def page_text(folder, name):
     return " ".join(re.sub(r"(?s)<(style|script|svg).*?</\1>|<[^>]+>", " ", page.read_text()).split())
 
 
+@pytest.mark.parametrize("null_cluster", [CURRENT_WITH_BLOCKS, {}], ids=["blocks", "plain"], indirect=True)
 def test_a_row_of_each_plan_runs_at_full_size_and_the_pages_show_the_gpus(null_lab, tmp_path):
     (tmp_path / "system.yaml").write_text(null_lab.hpcbench("slurm-system").stdout)
     for host in HOSTS:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator
 
+from hpcbench.cluster import hostlist
 from hpcbench.records.manifest import Manifest, Submission
 
 
@@ -37,5 +38,8 @@ def narrowed(
         if kept and submission.independent:
             hosts = dict.fromkeys(host for task in kept[0] for host in manifest.tasks[task].hosts)
             update |= {"nodes": len(hosts), "nodelist": ",".join(hosts)}
+            if submission.exclude:
+                before = hostlist.expand(f"{submission.exclude},{submission.nodelist}")
+                update["exclude"] = hostlist.compress(set(before) - set(hosts))
         if kept:
             yield submission.model_copy(update=update)

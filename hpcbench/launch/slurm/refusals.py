@@ -20,7 +20,8 @@ _PASSING = re.compile(
     re.IGNORECASE,
 )
 _OF_ONE_NODE = re.compile(
-    r"node configuration|Invalid feature|Invalid node name|node.* not available", re.IGNORECASE
+    r"node configuration|Invalid feature|Invalid node name|node.* not available|Required nodes|topology",
+    re.IGNORECASE,
 )
 
 

@@ -47,7 +47,8 @@ def sbatch_options(
         "ntasks-per-node": 1,
         "cpus-per-task": submission.cpus_per_task,
         "time": submission.minutes,
-        "nodelist": submission.nodelist,
+        # A pinned job that excludes nodes is pinned by that alone.
+        "nodelist": not submission.exclude and submission.nodelist,
         "exclude": submission.exclude,
         "exclusive": policy.exclusive,
         "no-requeue": not policy.requeue,
@@ -61,6 +62,9 @@ def sbatch_options(
         rivals = next((family for family in _RIVALS if option in family), set())
         ours = {o: v for o, v in ours.items() if o not in rivals}
     final = ours | policy.sbatch
+    if submission.across_blocks:
+        # The site's own size may suit a job for which Slurm chooses the nodes.
+        final["segment"] = 1 if submission.nodelist else final.get("segment", 1)
     # These say where and when a job may run, and what else it holds, so the site's value adds to the plan's.
     dependency = "afterany:" + ":".join(after) if after else ""
     gres = ours.get("gres") if policy.sbatch.get("gres") else ""
@@ -77,6 +81,7 @@ def sbatch_environment(environ: Mapping[str, str], options: Options) -> dict[str
     """Keeps what users export on purpose, such as SBATCH_ACCOUNT, unless the script sets it too."""
     in_a_job = "SLURM_JOB_ID" in environ
     overriding = {"SBATCH_" + option.upper().replace("-", "_") for option in options}
+    overriding |= {"SBATCH_SEGMENT_SIZE"} if "segment" in options else set()
     stated = options.keys() | (THREAD_OPTIONS if options.keys() & THREAD_OPTIONS else set())
     overriding |= {name for option in stated for name in PLANNED_VARIABLES.get(option, ())}
     return {
