@@ -141,7 +141,7 @@ def _planned(
     name: str, plan: RunPlan, system: System, request: Request, choices: Choices, scope: Scope, **details: Any
 ) -> Planned:
     used = {host for task in plan.tasks for host in task.hosts}
-    details |= {"options": choices.words(), "retests": scope.retests, "idle": scope.idle}
+    details |= {"options": choices.of_the_work(), "retests": scope.retests, "idle": scope.idle}
     details["partners"] = hostlist.compress(used - set(request.nodelist) if request.nodelist else ())
     return Planned(plan, new_manifest(name, plan, system, request, **details), request.policy)
 
