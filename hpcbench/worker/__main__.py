@@ -14,6 +14,8 @@ from hpcbench.worker.binding import spread_threads
 from hpcbench.workloads import registry
 from hpcbench.workloads.definition import Place, resolve
 
+_SEVERAL_TORCHRUN_POLLS_S = 1.0
+
 
 def main(file: str, slot: str = "0") -> int:
     # torchrun sets these for the ranks of a distributed job.
@@ -83,6 +85,8 @@ if __name__ == "__main__":
     # A rank that torchrun has forked succeeds by returning, and Python does not shut down after it.
     if code or not multiprocessing.parent_process():
         if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            # If a peer's death is why it failed, torchrun must see that death first, to name the right rank.
+            time.sleep(_SEVERAL_TORCHRUN_POLLS_S if code else 0)
             # While Python shuts down, gloo's threads can abort a rank that has finished, and NCCL's can hang.
             sys.stdout.flush()
             sys.stderr.flush()
