@@ -1,12 +1,11 @@
-"""A supervisor outside submitit. Its order comes on standard input, and it stops when that closes."""
+"""A supervisor outside submitit. Its order and its turns come on standard input, and it stops when that closes."""
 
 import json
 import sys
-from contextlib import ExitStack
 
 from hpcbench.node.launcher_link import LauncherLink
 from hpcbench.node.stopping import Stop
-from hpcbench.node.supervisor import carry_out
+from hpcbench.node.supervisor import carry_out, run_tasks
 from hpcbench.records.order import Order, Seat
 
 
@@ -16,11 +15,15 @@ def main() -> int:
     link = LauncherLink(stop)
     message = json.loads(link.first_line())
     order, seat = Order.model_validate(message["order"]), Seat.model_validate(message["seat"])
-    with ExitStack() as stack:
-        if message["mirror"]:
-            order = order.model_copy(update={"run": stack.enter_context(link.mirrored_run_folder())})
-        link.listen()
-        return 0 if carry_out(order, seat, stop) else 1
+    with link.open(message["mirror"]) as mirrored:
+        order = order.model_copy(update={"run": mirrored or order.run})
+        if order.kind != "benchmark":
+            return 0 if carry_out(order, seat, stop) else 1
+        for passed in run_tasks(order, seat, stop, link.turns(len(order.tasks))):
+            # Otherwise its exit answers, so that it is given no further turn.
+            if not stop.reason:
+                link.report(passed)
+    return 1 if stop.reason else 0
 
 
 if __name__ == "__main__":

@@ -3,8 +3,9 @@
 import json
 import os
 import signal
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
+from itertools import takewhile
 from pathlib import Path
 
 from hpcbench import console
@@ -19,7 +20,7 @@ from hpcbench.node.inventory.keeping import inventory_kept
 from hpcbench.node.preloading import Servers
 from hpcbench.node.stopping import Stop
 from hpcbench.records.manifest import Task
-from hpcbench.records.order import Order, Seat
+from hpcbench.records.order import Order, Seat, Turn
 from hpcbench.records.run_folder import RunFolder, file_safe
 from hpcbench.workloads import preparing
 
@@ -50,7 +51,7 @@ def slurm_seat(environ: Mapping[str, str]) -> Seat:
 
 
 def carry_out(order: Order, seat: Seat, stop: Stop) -> bool:
-    """A failed task does not keep the next from running."""
+    """All of it, without waiting for a launcher's word."""
     if order.kind == "describe":
         file = order.run / "descriptions" / f"{file_safe(seat.node)}.json"
         write_atomically(
@@ -59,20 +60,22 @@ def carry_out(order: Order, seat: Seat, stop: Stop) -> bool:
         return True
     if order.kind == "prepare":
         return _prepare(order, seat)
-    rows = {row.name: row for row in order.rows}
-    seats = [(task, own_seat) for task in order.tasks if (own_seat := _seat_in(task, seat))]
-    installation = Installation()
-    passed = []
-    with (
-        closing(Servers(order, seat, [rows[task.row] for task, _ in seats])) as servers,
-        inventory_kept(RunFolder(order.run).records, seat.node),
-    ):
-        for task, own_seat in seats:
-            if stop.reason:
-                break
-            with servers.of(row := rows[task.row]) as server:
-                passed.append(Execution(order, own_seat, task, row, stop, installation, server).run())
+    turns = [Turn(task=task.id, seat=own) for task in order.tasks if (own := _seat_in(task, seat))]
+    passed = list(run_tasks(order, seat, stop, turns))
     return all(passed) and not stop.reason
+
+
+def run_tasks(order: Order, seat: Seat, stop: Stop, turns: Iterable[Turn]) -> Iterator[bool]:
+    """Whether each passed. A failed task does not keep the next from running."""
+    rows = {row.name: row for row in order.rows}
+    tasks = {task.id: task for task in order.tasks if task.wave is None or seat.node in task.hosts}
+    with closing(Servers(order, seat, [rows[task.row] for task in tasks.values()])) as servers:
+        installation = Installation()
+        with inventory_kept(RunFolder(order.run).records, seat.node):
+            for turn in takewhile(lambda _: not stop.reason, turns):
+                task = tasks[turn.task]
+                with servers.of(rows[task.row]) as server:
+                    yield Execution(order, turn.seat, task, rows[task.row], stop, installation, server).run()
 
 
 def _seat_in(task: Task, seat: Seat) -> Seat | None:

@@ -8,6 +8,11 @@ from pydantic import Field
 from hpcbench import __version__
 from hpcbench.records.manifest import FORMAT_VERSION, Row, Stored, Task
 
+# Under `run`, the launcher sends a supervisor each Turn after the one mark. It answers with the other, then
+# with 0 or 1, as an exit code.
+TURN_MARK = b"hpcbench-turn:"
+DONE_MARK = b"hpcbench-done:"
+
 
 class Order(Stored):
     format: int = FORMAT_VERSION
@@ -46,3 +51,10 @@ class Seat(Stored):
     restart: int = 0
     # Allotted, where Slurm says.
     cpus: int | None = None
+
+
+class Turn(Stored):
+    """A task of the order that a supervisor is to run now, and its place among that task's nodes."""
+
+    task: int
+    seat: Seat

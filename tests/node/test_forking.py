@@ -4,12 +4,14 @@ import json
 import os
 import subprocess
 import time
+from pathlib import Path
 
 import psutil
 import pytest
 
 from hpcbench.node.child import Child
 from hpcbench.node.fork_server import ForkServer
+from hpcbench.records.events import read_lines
 from tests.cluster.lab import HPCBENCH, eventually, rows_of
 from tests.programs import command, write_suite
 
@@ -60,6 +62,50 @@ def forked(tmp_path):
 
     yield run
     servers[0].kill()
+
+
+def test_rows_share_an_import_only_with_those_of_their_environment(hpcbench, null_gpus, tmp_path):
+    (tmp_path / "torch.py").write_text("raise SystemExit('not this one')")
+    suite = write_suite(
+        tmp_path,
+        first=MATMUL,
+        own=MATMUL | {"env": {"OWN": "1"}},
+        other=command(),
+        ranks=ALL_REDUCE,
+        last=MATMUL,
+    )
+    env = null_gpus.equip(count=2, computes=True).environment()
+    equipping = (Path(env["PYTHONPATH"].partition(":")[0]) / "sitecustomize.py").read_text()
+    noting = on_the_path(tmp_path, sitecustomize=equipping + NOTING_IMPORTS)
+    env["PYTHONPATH"] = f"{noting['PYTHONPATH']}:{env['PYTHONPATH']}"
+    done = hpcbench("run", *suite, "--tiny", "--json", env=env)
+    assert outcomes(done) == [{"ok": 2}, {"ok": 2}, {"ok": 1}, {"ok": 1}, {"ok": 2}]
+    assert imports_in(tmp_path) == [{}, {"OWN": "1"}]
+
+
+def test_threads_are_pinned_before_torch_is_imported(hpcbench, tmp_path):
+    options = {"path": "host", "size": "1MiB"}
+    row = {"workload": "memory_copy", "options": options, "measure": {"duration": "0.2s"}}
+    hpcbench("run", *write_suite(tmp_path, host=row), env=on_the_path(tmp_path, sitecustomize=NOTING_IMPORTS))
+    assert imports_in(tmp_path) == [{"OMP_PROC_BIND": "spread"}]
+
+
+def test_a_forked_rank_that_is_killed_is_named_and_ends_the_others(tmp_path):
+    suite = write_suite(tmp_path, ranks=ALL_REDUCE | {"options": {"size": "1KiB"}})
+    argv = [*HPCBENCH, "run", *suite, "--gpus", "2", "--device", "cpu"]
+    run = subprocess.Popen(argv, cwd=tmp_path, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+    def events(kind):
+        records = tmp_path.glob("hpcbench-data/runs/*/records/0.*")
+        lines = [line for file in records for line in read_lines(file)]
+        return {line["slot"]: line for line in lines if line["event"] == kind}
+
+    eventually(lambda: len(events("hello")) == 2)
+    psutil.Process(events("hello")[1]["pid"]).kill()
+    assert run.wait() == 1
+    bystander, killed = events("exit")[0], events("exit")[1]
+    assert "signal 9" in killed["message"] and "rank 1" in bystander["message"] and bystander["stopped"]
+    assert "forcefully" not in bystander["log"]
 
 
 def test_a_library_that_starts_cuda_is_left_to_the_workers(forked, null_gpus, tmp_path):

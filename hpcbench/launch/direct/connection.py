@@ -1,30 +1,39 @@
 """The launcher's end of one supervisor's standard input and output."""
 
 import json
+import math
 import os
 import subprocess
 import threading
+import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from queue import SimpleQueue
 
 from hpcbench import console
 from hpcbench.errors import UserError
 from hpcbench.launch.containers import without_secrets
 from hpcbench.launch.direct.start_commands import Route
 from hpcbench.records import file_stream
-from hpcbench.records.order import Order, Seat
+from hpcbench.records.order import DONE_MARK, TURN_MARK, Order, Seat, Turn
 
 MAX_LINE_BYTES = 2**25
+# From a request to stop until the launcher kills. A supervisor's own steps take less.
+STOP_GRACE_S = 25.0
 _SSH_FAILED = 255
 
 
 class Connection:
-    def __init__(self, route: Route, order: Order, seat: Seat) -> None:
+    def __init__(self, route: Route, order: Order, seat: Seat, echo: bool = False) -> None:
         self.route, self.order, self.seat = route, order, seat
         self.said: deque[str] = deque(maxlen=20)
-        self._lock = threading.Lock()
-        self._readers: list[threading.Thread] = []
+        # The exit code of its latest turn, once it has answered.
+        self.answer: int | None = None
+        self._peers: Sequence[Connection] = ()
+        self._stop_at = math.inf
+        # A thread writes them, since a supervisor that is slow to start must not hold up the others.
+        self._outgoing = SimpleQueue[bytes]()
         pipe = subprocess.PIPE
         try:
             # In a session of its own, so that Ctrl-C reaches it through us, in good order.
@@ -39,24 +48,39 @@ class Connection:
         except OSError as error:
             raise UserError(f"{route.argv[0]} cannot be started for {seat.node}: {error.strerror}.") from None
         message = {"order": order.model_dump(mode="json"), "seat": seat.model_dump(), "mirror": route.mirror}
-        self.send(json.dumps(message).encode() + b"\n")
+        self._outgoing.put(json.dumps(message).encode() + b"\n")
+        self._readers = [
+            threading.Thread(target=self._take_output, daemon=True),
+            threading.Thread(target=self._take_words, args=(echo,), daemon=True),
+        ]
+        for thread in (*self._readers, threading.Thread(target=self._write, daemon=True)):
+            thread.start()
 
-    def listen(self, peers: Sequence["Connection"] = (), echo: bool = False) -> None:
-        for read in (lambda: self._take_files(peers), lambda: self._take_words(echo)):
-            self._readers.append(threading.Thread(target=read, daemon=True))
-            self._readers[-1].start()
+    def expect(self, peers: Sequence["Connection"]) -> None:
+        """Readies it for a turn, in which its messages on the board go to these."""
+        self.answer, self._peers = None, [peer for peer in peers if peer is not self]
+        self.said.clear()
 
-    def send(self, line: bytes = b"\n") -> None:
-        assert self._process.stdin
-        with self._lock, suppress(OSError, ValueError):
-            self._process.stdin.write(line)
-            self._process.stdin.flush()
+    def give(self, turn: Turn) -> None:
+        self._outgoing.put(TURN_MARK + turn.model_dump_json().encode() + b"\n")
+
+    def tend(self) -> bool:
+        """Whether it still runs. Call it every so often, since silence tells a supervisor that we have gone."""
+        if time.monotonic() > self._stop_at + STOP_GRACE_S:
+            self.kill()
+        elif self.route.mirror and self._outgoing.empty():
+            self._outgoing.put(b"\n")
+        return self.code is None
 
     def hang_up(self) -> None:
         """Asks the supervisor to stop. It still records what it had."""
-        assert self._process.stdin
-        with self._lock, suppress(OSError):
-            self._process.stdin.close()
+        if not self.hung_up:
+            self._stop_at = time.monotonic()
+            self._outgoing.put(b"")
+
+    @property
+    def hung_up(self) -> bool:
+        return self._stop_at < math.inf
 
     def kill(self) -> None:
         self._process.kill()
@@ -79,6 +103,13 @@ class Connection:
         errors = [line for line in self.said if line.startswith("error:")]
         return (errors or list(self.said) or [f"exit code {self.code}"])[-1].removeprefix("error: ")
 
+    def _write(self) -> None:
+        assert self._process.stdin
+        with suppress(OSError), self._process.stdin as stream:
+            while line := self._outgoing.get():
+                stream.write(line)
+                stream.flush()
+
     def _take_words(self, echo: bool) -> None:
         assert self._process.stderr
         with self._process.stderr as stream:
@@ -88,10 +119,12 @@ class Connection:
                     if echo:
                         console.progress(text)
 
-    def _take_files(self, peers: Sequence["Connection"]) -> None:
+    def _take_output(self) -> None:
         assert self._process.stdout
         with self._process.stdout as stream:
             while line := stream.readline(MAX_LINE_BYTES):
+                if DONE_MARK in line and file_stream.MARK not in line:
+                    self.answer = int(line.partition(DONE_MARK)[2])
                 if not (self.route.mirror and file_stream.MARK in line and line.endswith(b"\n")):
                     continue
                 try:
@@ -100,5 +133,5 @@ class Connection:
                 except (OSError, ValueError, UserError) as error:
                     self.said.append(f"error: what {self.seat.node} sent could not be kept: {error}")
                     continue
-                for peer in (peer for peer in peers if peer is not self and name.startswith("board/")):
-                    peer.send(line[line.index(file_stream.MARK) :])
+                for peer in self._peers if name.startswith("board/") else ():
+                    peer._outgoing.put(line[line.index(file_stream.MARK) :])

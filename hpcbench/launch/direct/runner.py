@@ -1,8 +1,11 @@
-"""Runs tasks on nodes that are already ours, one task at a time on each node."""
+"""Runs tasks on nodes that are already ours, one task at a time on each node.
+
+Each node has one supervisor, whose order holds all its tasks, and which waits to be told each one's turn.
+"""
 
 import math
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -20,13 +23,11 @@ from hpcbench.limits import allow_many_open_files
 from hpcbench.node.stopping import Stop
 from hpcbench.records.ledger import JobState, Launch, note_launch, note_state, read_ledger
 from hpcbench.records.manifest import Row, Task
-from hpcbench.records.order import Seat
+from hpcbench.records.order import Order, Seat, Turn
 from hpcbench.records.outcomes import Outcome
 from hpcbench.records.run_folder import RunFolder
 
 POLL_S = 0.1
-# From a request to stop until the launcher kills. A supervisor's own steps take less.
-STOP_GRACE_S = 25.0
 # How far past its deadline a supervisor may be before it counts as hung itself.
 OVERDUE_S = 300.0
 
@@ -38,6 +39,14 @@ class _Job:
     connections: list[Connection]
     stop_at: float
 
+    @property
+    def codes(self) -> list[int | None]:
+        """Each supervisor's answer, or else its exit code. The exit comes first, since it follows the answer."""
+        exits = [connection.code for connection in self.connections]
+        return [
+            code if it.answer is None else it.answer for it, code in zip(self.connections, exits, strict=True)
+        ]
+
 
 class DirectRun:
     def __init__(
@@ -48,6 +57,10 @@ class DirectRun:
         self.stop = Stop()
         self._prefix = launcher_process.claim(run)
         self._unreachable: set[str] = set()
+        # By host: the tasks that have not had their turn, and the latest supervisor.
+        self._ahead: dict[str, list[int]] = defaultdict(list)
+        self._supervisors: dict[str, Connection] = {}
+        self._alive: list[Connection] = []
 
     def execute(self, generate: Sequence[Row] = ()) -> None:
         """Ctrl-C stops what runs and cancels the rest. `generate` is for hosts that keep their own data."""
@@ -60,10 +73,20 @@ class DirectRun:
         allow_many_open_files()
         for host in self.routes if generate else ():
             self._generate(host, generate)
+        for task in tasks:
+            for host in task.hosts:
+                self._ahead[host].append(task.id)
         with Live(self.run, len(tasks)) as live:
             # A row at a time, so that a multinode job never runs beside storage or another's traffic.
             for _, group in groupby(tasks, key=lambda task: (task.repeat, task.row)):
                 self._run_together(deque(group), live)
+        # Each ends after its last task and its inventory, unless a task of its own was passed over.
+        give_up = time.monotonic() + OVERDUE_S
+        while self._alive:
+            for connection in self._alive:
+                if self._ahead[connection.seat.node] or time.monotonic() > give_up:
+                    connection.hang_up()
+            self._tend()
 
     def _job_id(self, task: Task) -> str:
         return f"{self._prefix}-{task.id}"
@@ -72,13 +95,22 @@ class DirectRun:
         if self.stop.reason:
             return
         console.progress(f"{host}: looking for missing data")
-        connection = Connection(
-            self.routes[host], self.orders.prepare(rows), Seat(node=host, hosts=(host,), job_id="")
-        )
-        connection.listen(echo=True)
-        while connection.code is None:
-            connection.hang_up() if self.stop.reason else connection.send()
-            time.sleep(POLL_S)
+        self._connect(host, self.orders.prepare(rows), echo=True)
+        while self._alive:
+            self._tend()
+
+    def _connect(self, host: str, order: Order, echo: bool = False) -> Connection:
+        route = self.routes[host]
+        order = order.model_copy(update={"master_port": route.master_port})
+        seat = Seat(node=host, hosts=(host,), job_id="", cpus=route.cpus)
+        self._alive.append(Connection(route, order, seat, echo))
+        return self._alive[-1]
+
+    def _tend(self) -> None:
+        time.sleep(POLL_S)
+        for connection in self._alive if self.stop.reason else ():
+            connection.hang_up()
+        self._alive = [connection for connection in self._alive if connection.tend()]
 
     def _run_together(self, waiting: deque[Task], live: Live) -> None:
         running: list[_Job] = []
@@ -95,7 +127,8 @@ class DirectRun:
                     busy |= set(task.hosts)
                     running.append(self._start(task))
             live.show([job.task for job in running])
-            time.sleep(POLL_S if running else 0)
+            if running:
+                self._tend()
             if ended := [job for job in running if self._has_ended(job)]:
                 for job in ended:
                     running.remove(job)
@@ -111,41 +144,43 @@ class DirectRun:
     def _start(self, task: Task) -> _Job:
         job_id = self._job_id(task)
         note_state(self.run, job_id, JobState(Outcome.RUNNING, "running", task.hosts))
-        order = self.orders.benchmark([task.id], self.attempts)
-        order = order.model_copy(update={"master_port": self.routes[task.hosts[0]].master_port})
-        connections = []
-        for rank, host in enumerate(task.hosts):
-            seat = Seat(node=host, rank=rank, hosts=task.hosts, job_id=job_id, cpus=self.routes[host].cpus)
-            connections.append(Connection(self.routes[host], order, seat))
+        connections = [self._supervisor_for(task, host) for host in task.hosts]
         for connection in connections:
-            connection.listen(peers=connections)
-        allowed = order.rows[0].max_duration_s + order.rendezvous_timeout + OVERDUE_S
-        return _Job(job_id, task, connections, time.monotonic() + allowed)
+            connection.expect(connections)
+        for rank, connection in enumerate(connections):
+            seat = connection.seat.model_copy(update={"rank": rank, "hosts": task.hosts, "job_id": job_id})
+            connection.give(Turn(task=task.id, seat=seat))
+        allowed = self.orders.rows[task.row].max_duration_s + connections[0].order.rendezvous_timeout
+        return _Job(job_id, task, connections, time.monotonic() + allowed + OVERDUE_S)
+
+    def _supervisor_for(self, task: Task, host: str) -> Connection:
+        """A new one takes over from one that has ended."""
+        self._ahead[host].remove(task.id)
+        latest = self._supervisors.get(host)
+        if latest is None or latest.code is not None or latest.hung_up:
+            order = self.orders.benchmark([task.id, *self._ahead[host]], self.attempts)
+            self._supervisors[host] = self._connect(host, order)
+        return self._supervisors[host]
 
     def _has_ended(self, job: _Job) -> bool:
-        codes = [connection.code for connection in job.connections]
-        now = time.monotonic()
-        if self.stop.reason or any(codes):
-            job.stop_at = min(job.stop_at, now)
-        for connection in (c for c, code in zip(job.connections, codes, strict=True) if code is None):
-            if now > job.stop_at + STOP_GRACE_S:
-                connection.kill()
-            elif now >= job.stop_at:
+        codes = job.codes
+        for connection, code in zip(job.connections, codes, strict=True):
+            if code is None and (any(codes) or time.monotonic() > job.stop_at):
                 connection.hang_up()
-            elif connection.route.mirror:
-                connection.send()
         return None not in codes
 
     def _final_state(self, job: _Job) -> JobState:
         hosts = job.task.hosts
         if self.stop.reason:
             return JobState(Outcome.CANCELLED, "the run was interrupted", hosts)
-        if dropped := [connection for connection in job.connections if connection.dropped]:
+        if dropped := [
+            connection for connection in job.connections if connection.answer is None and connection.dropped
+        ]:
             self._unreachable |= {connection.seat.node for connection in dropped}
             detail = f"the connection to {dropped[0].seat.node} was lost: {dropped[0].last_words}"
             return JobState(Outcome.NODE_FAILURE, detail, hosts)
-        if failed := [connection for connection in job.connections if connection.code]:
-            worst = max(failed, key=lambda connection: connection.code != 1)
+        if failed := [pair for pair in zip(job.connections, job.codes, strict=True) if pair[1]]:
+            worst, _ = max(failed, key=lambda pair: pair[1] != 1)
             return JobState(
                 Outcome.FAILED, f"the supervisor on {worst.seat.node} ended: {worst.last_words}", hosts
             )

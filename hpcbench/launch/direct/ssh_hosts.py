@@ -113,10 +113,8 @@ def _describe(node: Node, route: Route) -> dict[str, Any] | str:
     with tempfile.TemporaryDirectory(prefix="hpcbench-") as folder:
         order = Order(kind="describe", run=Path(folder), folder=Path(), data_dir=Path())
         connection = Connection(route, order, Seat(node=node.name, hosts=(node.name,), job_id=""))
-        connection.listen()
         give_up = time.monotonic() + DESCRIBE_TIMEOUT_S
-        while connection.code is None and time.monotonic() < give_up:
-            connection.send()
+        while connection.tend() and time.monotonic() < give_up:
             time.sleep(0.1)
         connection.kill()
         if file := next(Path(folder).glob("descriptions/*.json"), None):
