@@ -113,7 +113,7 @@ class Cursor:
         self._chunks = source.chunks(start, source.size if stop is None else stop)
         self.left = (source.size if stop is None else stop) - start
         # What has been read, and not yet passed.
-        self.view = memoryview(b"")
+        self.view = next(self._chunks) if self.left > 0 else memoryview(b"")
 
     def advance(self, count: int) -> None:
         """Within `view`."""
@@ -139,6 +139,8 @@ class Cursor:
         return b"".join(map(bytes, self.pieces(count)))
 
     def skip(self, count: int) -> None:
+        if count <= len(self.view):
+            return self.advance(count)
         for _ in self.pieces(count):
             pass
 

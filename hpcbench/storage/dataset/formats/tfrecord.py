@@ -98,10 +98,11 @@ def _span(source: Source, recipe: Recipe, first: int, count: int) -> tuple[int, 
 
 
 def read(source: Source, recipe: Recipe, first: int, count: int) -> Iterator[int]:
-    cursor, left = Cursor(source, *_span(source, recipe, first, count)), count
+    span = _span(source, recipe, first, count)
     if problem := recipe.disagreement(source.size / recipe.samples - _FRAMING):
         sample_bytes(source, recipe)
         raise Damaged(problem)
+    cursor, left = Cursor(source, *span), count
     while left:
         _pass_one(cursor)
         done = 1 + _pass_alike(cursor, left - 1)
