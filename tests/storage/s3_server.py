@@ -124,7 +124,10 @@ def proxy(bucket, refuses, loses=lambda request: False):
 
     class Handler(BaseHTTPRequestHandler):
         def relay(self):
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            body = self.rfile.read(length := int(self.headers.get("Content-Length", 0)))
+            if len(body) < length:
+                # An upload that fails drops the parts that are on their way.
+                return None
             seen.append((self.command, self.path, self.headers.get("Range"), refused := refuses(self)))
             if refused:
                 self.send_response(503)
