@@ -111,6 +111,13 @@ class Login:
     def empty_queue(self):
         self.run("scancel", "--user=root", code=None)
         eventually(lambda: not self.run("squeue", "-h", code=None).stdout.strip(), what="an empty queue")
+        # Slurm would not try a node again for minutes, after a test has cut its cable.
+        for host in set(self._silent_nodes()):
+            self.cluster.control("start", host).check_returncode()
+        eventually(lambda: not self._silent_nodes(), what="an answer from every node")
+
+    def _silent_nodes(self):
+        return self.run("sinfo", "--dead", "-hN", "-o", "%N", code=None).stdout.split()
 
 
 def rows_of(done):
