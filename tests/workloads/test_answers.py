@@ -45,7 +45,7 @@ def flips_once(operator, at_call, bit=0):
 
 @pytest.fixture
 def memory():
-    return MemoryTest(16, 4 * 512, Device())
+    return MemoryTest(16, 4 * 8 * 9 * 8, Device())
 
 
 def complaint_about(memory, fault):
@@ -56,30 +56,50 @@ def complaint_about(memory, fault):
     return str(failure.value)
 
 
-@pytest.mark.parametrize("bit", [0, 13, 30])
+@pytest.mark.parametrize("bit", [0, 13, 62])
 @pytest.mark.parametrize("stuck_at", [0, 1])
 def test_a_stuck_bit_is_found_by_a_pattern_or_else_by_its_complement(memory, bit, stuck_at):
-    word = memory.blocks[2].view(-1)[77:78]
+    word = memory.blocks[2].view(-1)[55:56]
     stick = (lambda: word.bitwise_or_(1 << bit)) if stuck_at else (lambda: word.bitwise_and_(~(1 << bit)))
     complaint = complaint_about(memory, After(lambda name, output: stick()))
     assert "1 of 4 blocks" in complaint
-    assert len(re.findall("1 while it held (a pattern|its complement)", complaint)) == 1
+    assert len(re.findall("1 while holding (a pattern|its complement)", complaint)) == 1
 
 
 def test_two_addresses_that_are_one_cell_are_found(memory):
     memory.blocks[3] = memory.blocks[0]
-    assert "1 of 4 blocks: 128 while it held a pattern" in complaint_about(memory, After(lambda *_: None))
+    assert "1 of 4 blocks: 1 while holding a pattern" in complaint_about(memory, After(lambda *_: None))
 
 
-@pytest.mark.parametrize("product", [1, 2, 3, 4])
-def test_every_product_is_compared(memory, product):
-    assert complaint_about(memory, flips_once("mm", product)).endswith("blocks: 1 while it held products.")
+@pytest.mark.parametrize("distance", [1, 2, 8, 64])
+def test_a_stuck_address_line_within_a_block_is_found(memory, distance):
+    words = memory.blocks[2].view(-1)
+    complaint = complaint_about(memory, After(lambda *_: words[3:4].copy_(words[3 + distance])))
+    assert complaint.endswith("1 of 4 blocks: 1 while holding a pattern, 1 while holding its complement.")
+
+
+@given(st.integers(0, 3), st.integers(0, 71), st.integers(0, 62))
+def test_any_one_flipped_bit_is_found(block, word, bit):
+    memory, copies = MemoryTest(16, 4 * 8 * 9 * 8, Device()), iter(range(100))
+
+    def flip(name, output):
+        if name == "copy_" and next(copies) == 3:
+            memory.blocks[block].view(-1)[word : word + 1].bitwise_xor_(1 << bit)
+
+    assert complaint_about(memory, After(flip)).endswith("1 of 4 blocks: 1 while holding a pattern.")
+
+
+def test_every_block_gets_a_product_in_turn_and_each_is_compared(memory):
+    for count in (1, 2, 3, 4):
+        assert complaint_about(memory, flips_once("mm", 1)).endswith(
+            f"blocks: {count} while holding products."
+        )
 
 
 def test_an_error_in_any_step_of_a_window_is_kept(memory):
     with flips_once("mm", 1):
         memory.run()
-    assert "1 while it held products" in complaint_about(memory, After(lambda *_: None))
+    assert "1 while holding products" in complaint_about(memory, After(lambda *_: None))
 
 
 @pytest.mark.parametrize(("options", "mib"), [({}, 1.8), ({"share": 0.5}, 1), ({"limit": "512KiB"}, 0.5)])

@@ -20,7 +20,8 @@ definition = Definition(
     options=MemoryTestOptions,
     unit="GB/s",
     build="hpcbench.workloads.builtin.memory_test.step:build",
-    summary="Fills the GPU's memory with patterns, then with products, and verifies every bit.",
+    summary="Fills the GPU's memory with patterns, a part of it with products, and verifies every bit.",
+    version=2,
     plans=("per_gpu",),
     tiny=lambda options: changed(
         options, size=min(options.size, 64), limit=min(options.limit or 2**16, 2**16)

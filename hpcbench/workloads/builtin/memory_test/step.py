@@ -1,7 +1,6 @@
-import random
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import cycle, islice
 from math import ceil
 
 import torch
@@ -14,6 +13,8 @@ from hpcbench.workloads.common.determinism import deterministic
 
 _CPU_BYTES = 2**30
 _FILLINGS = ("a pattern", "its complement", "products")
+# A product takes as long as thirty blocks' patterns, so each step gives one to so many blocks in turn.
+_BLOCKS_TO_A_PRODUCT = 64
 
 
 def build(options: MemoryTestOptions, device: Device) -> Step:
@@ -29,7 +30,7 @@ def build(options: MemoryTestOptions, device: Device) -> Step:
         )
     return Step(
         run=test.run,
-        items=len(_FILLINGS) * test.bytes / 1e9,
+        items=test.moved_bytes / 1e9,
         flops=0,
         after_window=test.require_no_errors,
         conclude=lambda timing: replace(timing.result, metrics={"memory_tested_mib": test.bytes / 2**20}),
@@ -37,52 +38,68 @@ def build(options: MemoryTestOptions, device: Device) -> Step:
 
 
 class MemoryTest:
-    """Every block is written before any is read, so that no cache can answer, and aliased addresses show."""
+    """Every block is written before any is read, so that no cache can answer, and aliased addresses show.
+
+    A block repeats one random row of its own, which stays in the cache. So the memory is crossed once to write
+    and once to compare. The row's length is odd, so words whose addresses differ by a power of two differ too.
+    """
 
     def __init__(self, side: int, wanted_bytes: float, device: Device) -> None:
+        self._generator = device.generator
         self._a, self._b = (device.randn(side, side, dtype=torch.float16) for _ in "ab")
         with deterministic():
-            self._product = torch.mm(self._a, self._b).view(torch.int32)
-        self._noise = torch.randint_like(self._product, -(2**31), 2**31 - 1)
-        self._scratch = torch.empty_like(self._product)
-        count = ceil(wanted_bytes / self._product.nbytes)
-        # By filling and block, the words that were wrong.
-        self._wrong = torch.zeros(len(_FILLINGS), count, dtype=torch.int64, device=device.where)
-        self._keys = random.Random(0)
-        # Last, so that everything else has its memory. Under a cap, it takes what is left.
-        self.blocks = [torch.empty_like(self._product)]
-        with suppress(torch.OutOfMemoryError):
-            while len(self.blocks) < count:
-                self.blocks.append(torch.empty_like(self._product))
-        self.bytes = len(self.blocks) * self._product.nbytes
+            self._product = torch.mm(self._a, self._b).view(-1).view(torch.int64)
+        shape = (side // 2, side // 2 | 1)
+        block_bytes = 8 * shape[0] * shape[1]
+        count = ceil(wanted_bytes / block_bytes)
+        with device.where:
+            self._rows = torch.empty(count, shape[1], dtype=torch.int64)
+            # The least and the greatest word of each column of each block. Both must be its row's.
+            self._extremes = torch.empty(2, count, shape[1], dtype=torch.int64)
+            self._differs = torch.empty_like(self._product, dtype=torch.bool)
+            # By filling and block, whether a word was ever wrong.
+            self._wrong = torch.zeros(len(_FILLINGS), count, dtype=torch.bool)
+            # Last, so that everything else has its memory. Under a cap, it takes what is left.
+            self.blocks = [torch.empty(shape, dtype=torch.int64)]
+            with suppress(torch.OutOfMemoryError):
+                while len(self.blocks) < count:
+                    self.blocks.append(torch.empty(shape, dtype=torch.int64))
+        self._turns = cycle(range(len(self.blocks)))
+        self._products = ceil(len(self.blocks) / _BLOCKS_TO_A_PRODUCT)
+        self.bytes = len(self.blocks) * block_bytes
+        # Each byte is written and then read, as STREAM counts it.
+        self.moved_bytes = 2 * (2 * self.bytes + self._products * self._product.nbytes)
 
     def run(self) -> None:
-        # The noise differs from word to word, and the key from block to block and from step to step.
-        keys = [self._keys.randrange(-(2**31), 2**31) for _ in self.blocks]
-        self._test_pattern(keys, self._wrong[0])
-        self._test_pattern([~key for key in keys], self._wrong[1])
+        self._rows.random_(-(2**63), None, generator=self._generator)
+        self._test_rows(self._wrong[0])
+        self._rows.bitwise_not_()
+        self._test_rows(self._wrong[1])
+        self._test_products(self._wrong[2])
+
+    def _test_rows(self, wrong: torch.Tensor) -> None:
+        for block, row in zip(self.blocks, self._rows, strict=False):
+            block.copy_(row)
+        for block, least, greatest in zip(self.blocks, *self._extremes, strict=False):
+            torch.aminmax(block, dim=0, out=(least, greatest))
+        count = len(self.blocks)
+        wrong[:count] |= (self._extremes[:, :count] != self._rows[:count]).any(dim=(0, 2))
+
+    def _test_products(self, wrong: torch.Tensor) -> None:
+        words = {
+            n: self.blocks[n].view(-1)[: len(self._product)] for n in islice(self._turns, self._products)
+        }
         with deterministic():
-            for block in self.blocks:
-                torch.mm(self._a, self._b, out=block.view(torch.float16))
-        self._count(lambda block, _: torch.ne(block, self._product, out=self._scratch), self._wrong[2])
-
-    def _test_pattern(self, keys: list[int], wrong: torch.Tensor) -> None:
-        for block, key in zip(self.blocks, keys, strict=True):
-            torch.bitwise_xor(self._noise, key, out=block)
-        self._count(
-            lambda block, n: torch.bitwise_xor(block, self._noise, out=self._scratch).ne_(keys[n]), wrong
-        )
-
-    def _count(self, differences: Callable[[torch.Tensor, int], torch.Tensor], wrong: torch.Tensor) -> None:
-        for number, block in enumerate(self.blocks):
-            # In the scratch's own type, since a wider sum would first copy it.
-            wrong[number].add_(differences(block, number).sum(dtype=torch.int32))
+            for held in words.values():
+                torch.mm(self._a, self._b, out=held.view(torch.float16).view_as(self._a))
+        for number, held in words.items():
+            wrong[number].logical_or_(torch.ne(held, self._product, out=self._differs).any())
 
     def require_no_errors(self, seconds: float) -> None:
         wrong = self._wrong.cpu()
         if wrong.any():
             counts = zip(wrong.sum(dim=1).tolist(), _FILLINGS, strict=True)
-            found = ", ".join(f"{count} while it held {filling}" for count, filling in counts if count)
+            found = ", ".join(f"{count} while holding {filling}" for count, filling in counts if count)
             raise BenchmarkFailed(
                 f"wrong answer: words of memory were wrong in {int(wrong.any(dim=0).sum())} of "
                 f"{len(self.blocks)} blocks: {found}."
