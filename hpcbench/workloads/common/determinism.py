@@ -12,9 +12,10 @@ def deterministic() -> Iterator[None]:
     """No kernel adds in an order of its own, as rocBLAS's otherwise may. One that must, raises."""
     # Older versions of torch demand it, and read it at their first product.
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    before = torch.are_deterministic_algorithms_enabled()
-    torch.use_deterministic_algorithms(True)
+    before = torch.get_deterministic_debug_mode()
+    # use_deterministic_algorithms does the same, and takes seconds to import the compiler.
+    torch.set_deterministic_debug_mode("error")
     try:
         yield
     finally:
-        torch.use_deterministic_algorithms(before)
+        torch.set_deterministic_debug_mode(before)

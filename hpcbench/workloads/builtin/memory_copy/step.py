@@ -9,6 +9,16 @@ from hpcbench.measure.step import Step, Timing
 from hpcbench.records.events import Result
 from hpcbench.workloads.builtin.memory_copy import CopyOptions
 
+# A prime, so that no stretch of a power of two repeats another.
+_RANDOM_WORDS = 1_000_003
+
+
+def _fill(words: torch.Tensor) -> None:
+    """With no zeros, and from a short random stretch, since a host's generator takes seconds for each GiB."""
+    stretch = words.new_empty(_RANDOM_WORDS).random_(1, None)
+    for part in words.split(_RANDOM_WORDS):
+        part.copy_(stretch[: len(part)])
+
 
 def build(options: CopyOptions, device: Device) -> Step:
     host = torch.device("cpu")
@@ -35,7 +45,7 @@ def build(options: CopyOptions, device: Device) -> Step:
         )
         for end in ends
     )
-    source.random_(1, None)
+    _fill(source)
     # Within one memory, each byte is read and then written, as STREAM counts it.
     moved = source.nbytes * (2 if options.path in ("device", "host") else 1)
 
