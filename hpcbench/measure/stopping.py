@@ -39,22 +39,24 @@ class StoppingRule:
         if self._elapsed < self._looks[0] or len(self.seconds) <= self.warmup:
             return False
         self._looks = [look for look in self._looks if look > self._elapsed]
-        return not self._looks or not self.flags()
+        long_enough = sum(self.seconds[self.warmup :]) >= _LEAST_COUNTED_SECONDS
+        return not self._looks or (long_enough and not self.flags())
 
     def flags(self) -> list[str]:
         """Empty when the rate has settled."""
         seconds = self.seconds[self.warmup :]
         work = [1.0] * len(seconds)
         result = summarize(work, seconds)
-        if result.sem_pct is None or result.seconds < _LEAST_COUNTED_SECONDS:
-            return ["unconverged"]
+        if result.sem_pct is None:
+            # Too few windows for an interval: by plan, or because its steps are long.
+            return [] if self.settings.longest_seconds < _LEAST_COUNTED_SECONDS else ["unconverged"]
         if _drifts(batch_means(work, seconds)):
             return ["unconverged", "drifting"]
         return [] if _T_95 * result.sem_pct < _GOAL_PCT else ["unconverged"]
 
 
 def can_stop_early(settings: Measure) -> bool:
-    """A short run never counts as settled."""
+    """A short run always measures for all of its duration."""
     counted = _LOOKS[-2] * settings.duration * (1 if settings.warmup is not None else 2 / 3)
     return settings.observations is None and settings.stop_early and counted >= _LEAST_COUNTED_SECONDS
 

@@ -58,9 +58,14 @@ def test_a_drifting_rate_runs_to_the_cap_and_says_so():
     assert sum(rule.seconds) == pytest.approx(60, abs=0.2) and rule.flags() == ["unconverged", "drifting"]
 
 
-def test_a_short_run_never_claims_to_have_converged():
-    rule = follow(lambda now: 0.1, duration=10)
-    assert sum(rule.seconds) == pytest.approx(10, abs=0.2) and rule.flags() == ["unconverged"]
+@pytest.mark.parametrize("step", [0.1, 4])
+def test_a_row_planned_to_be_short_runs_to_its_end_and_is_not_called_unconverged(step):
+    rule = follow(lambda now: step, duration=12)
+    assert sum(rule.seconds) == pytest.approx(12, abs=0.2) and rule.flags() == []
+
+
+def test_a_short_row_with_a_wide_interval_is_unconverged():
+    assert follow(lambda now: 0.12 if 6 < now < 7 else 0.1, duration=10).flags() == ["unconverged"]
 
 
 def test_a_step_longer_than_the_cap_gives_one_window():
