@@ -19,7 +19,16 @@ if TYPE_CHECKING:
     from hpcbench.records.events import Result
     from hpcbench.records.readings.reading import Curve, Reading
     from hpcbench.results.loading import load
-    from hpcbench.workloads.definition import Data, Definition, Later, Needs, Options, Place, Scaling
+    from hpcbench.workloads.definition import (
+        Data,
+        Definition,
+        GraphOptions,
+        Later,
+        Needs,
+        Options,
+        Place,
+        Scaling,
+    )
 
 # Resolved on first use: `benchmark` and `Device` bring torch, and the operations bring xarray.
 _PUBLIC = {
@@ -35,12 +44,21 @@ _PUBLIC = {
     "records.events": ("Result",),
     "records.readings.reading": ("Curve", "Reading"),
     "results.loading": ("load",),
-    "workloads.definition": ("Data", "Definition", "Later", "Needs", "Options", "Place", "Scaling"),
+    "workloads.definition": (
+        "Data",
+        "Definition",
+        "GraphOptions",
+        "Later",
+        "Needs",
+        "Options",
+        "Place",
+        "Scaling",
+    ),
 }
 __all__ = [
     "Assignment", "BenchmarkFailed", "Channel", "Checked", "Curve", "Data", "Definition", "Device",
-    "Evidence", "Finding", "Later", "Needs", "Options", "Place", "Reading", "Result", "Run", "Scaling",
-    "Step", "Timing", "Unsupported", "UserError", "benchmark", "check", "load", "run", "submit",
+    "Evidence", "Finding", "GraphOptions", "Later", "Needs", "Options", "Place", "Reading", "Result", "Run",
+    "Scaling", "Step", "Timing", "Unsupported", "UserError", "benchmark", "check", "load", "run", "submit",
 ]  # fmt: skip
 
 

@@ -23,7 +23,7 @@ resnet50:
   description: Trains ResNet-50.
   tags: [convnet, resnet]
   weight: 1
-  options: {model: resnet50, batch_size: 64}
+  options: {model: resnet50, batch_size: 64, graph: auto}
 
 resnet50-io:
   inherits: resnet50
@@ -140,7 +140,7 @@ llama:
   weight: 1
   # One step is a whole answer, and takes seconds.
   measure: {duration: 2min}
-  options: {model: llama-2-7b, batch_size: 1, precision: fp16}
+  options: {model: llama-2-7b, batch_size: 1, precision: fp16, graph: auto}
 
 _opt:
   inherits: _language
@@ -188,7 +188,7 @@ rwkv:
   group: llm
   tags: [nlp, llm, rnn]
   weight: 1
-  options: {batch_size: 16}
+  options: {batch_size: 16, graph: auto}
 
 stargan:
   workload: stargan

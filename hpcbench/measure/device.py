@@ -3,7 +3,7 @@
 import os
 import resource
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -56,13 +56,13 @@ class Device:
         return {"device": self.name, "torch": str(torch.__version__), "threads": torch.get_num_threads()}
 
     def randn(self, *shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
-        return torch.randn(shape, dtype=dtype, device=self.where, generator=self._generator)
+        return torch.randn(shape, dtype=dtype, device=self.where, generator=self.generator)
 
     def randint(self, low: int, high: int, *shape: int) -> torch.Tensor:
-        return torch.randint(low, high, shape, device=self.where, generator=self._generator)
+        return torch.randint(low, high, shape, device=self.where, generator=self.generator)
 
     @cached_property
-    def _generator(self) -> torch.Generator | None:
+    def generator(self) -> Any:
         """Ranks share their weights' seed, but each has its own data."""
         return (
             None if self.where.type == "meta" else torch.Generator(self.where).manual_seed(self.position.rank)
@@ -114,9 +114,9 @@ class Device:
     def synchronize(self) -> None:
         """Waits for all queued work."""
 
-    def idleness(self) -> Callable[[], bool] | None:
-        """A function, for any thread, that tells whether the work queued so far is done. The CPU has none."""
-        return None
+    def own_stream(self) -> AbstractContextManager[Any]:
+        """What runs within it can be captured as a graph."""
+        return nullcontext()
 
     def mark(self) -> Any:
         """The moment at which the device gets this far. Taking it does not wait."""
@@ -192,8 +192,16 @@ class Gpu(Device):
     def synchronize(self) -> None:
         torch.cuda.synchronize(self.where)
 
-    def idleness(self) -> Callable[[], bool] | None:
-        return torch.cuda.current_stream(self.where).query
+    @contextmanager
+    def own_stream(self) -> Iterator[None]:
+        self.synchronize()
+        with torch.cuda.stream(self._own_stream):
+            yield
+        self.synchronize()
+
+    @cached_property
+    def _own_stream(self) -> torch.cuda.Stream:
+        return torch.cuda.Stream(self.where)
 
     def mark(self) -> Any:
         event = torch.cuda.Event(enable_timing=True)

@@ -5,15 +5,41 @@ its module hooks fail on reversible layers and gradient penalties. Its formulas 
 used here. They and the dispatch mode are torch's internals, so nothing touches them before it is asked to.
 """
 
+import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from math import prod
 from typing import Any
 
 import torch
 
+from hpcbench import console
+from hpcbench.measure.device import Device
+from hpcbench.measure.step import Step
+
 
 class Uncountable(Exception):
     """This version of torch lacks what counting needs. The step was not run."""
+
+
+def uncompiled() -> AbstractContextManager[Any]:
+    """Compiled kernels hide their operations. Where dynamo was never imported, there are none."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+
+
+def flops_of(step: Step, device: Device) -> float | None:
+    """What the step states, or else what one more run of it shows. All ranks must call it."""
+    if step.flops is not None:
+        return step.flops
+    try:
+        with uncompiled():
+            return count_flops(step.run, step.counts_recomputation)
+    except (RuntimeError, Uncountable) as error:
+        if device.position.world_size > 1 and isinstance(error, RuntimeError):
+            # The other ranks are in the middle of the step.
+            raise
+        console.warn(f"tflops is left out, since the step's operations cannot be counted: {error}")
+        return None
 
 
 def count_flops(run: Callable[[], Any], recomputation: bool = True) -> float | None:

@@ -70,19 +70,15 @@ def measure(
     device: Device,
     settings: Measure,
     on_window: Callable[[float, float], None] = lambda items, seconds: None,
-    after_warm_up: Callable[[int], None] = lambda steps: None,
+    after_warm_up: Callable[[], None] = lambda: None,
 ) -> Timing:
-    """Both callbacks run off the clock.
-
-    `on_window` hears of each window's work over all ranks and of its seconds, and `after_warm_up` of the
-    number of steps that fill a window.
-    """
+    """Both callbacks run off the clock. `on_window` hears of each window's work over all ranks, and its seconds."""
     if not (math.isfinite(step.items) and step.items > 0):
         raise BenchmarkFailed(f"a step's items must be a positive number, not {step.items}.")
     steps = warm_up(step, device, settings.window)
     joined = _windows_to_join(step, device, steps, settings)
     items = device.over_ranks("sum", joined * steps * step.items)
-    after_warm_up(steps)
+    after_warm_up()
     rule, windows, lengths, done = StoppingRule(settings.in_windows_of(joined)), [], [], False
     while not done:
         parts = [time_window(step, device, steps) for _ in range(joined)]
@@ -98,7 +94,9 @@ def measure(
         flags=rule.flags(),
         metrics=stall_metrics(sum(lengths[rule.warmup :], Counter())) | _mean_metrics(counted),
     )
-    return Timing(result, rule.seconds[rule.warmup :], [each.own_seconds for each in counted], joined * steps)
+    own = [window.own_seconds for window in counted]
+    launching = sum(window.launch_seconds for window in counted) / sum(own)
+    return Timing(result, rule.seconds[rule.warmup :], own, joined * steps, launching)
 
 
 def _windows_to_join(step: Step, device: Device, steps: int, settings: Measure) -> int:

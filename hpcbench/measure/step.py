@@ -14,6 +14,8 @@ class Timing:
     seconds: list[float]
     own_seconds: list[float]
     steps_per_window: int
+    # Of this rank's counted time, the share before the host had launched each window's last step.
+    launching_share: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -31,3 +33,5 @@ class Step:
     conclude: Callable[[Timing], Result] = lambda timing: timing.result
     # False counts only the model's own operations, not those that the backward pass works out again.
     counts_recomputation: bool = True
+    # It captures graphs of its own, so the option `graph` leaves it as it is.
+    replays_itself: bool = False

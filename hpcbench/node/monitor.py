@@ -28,6 +28,7 @@ _GPU_METRICS = {
 }
 # A healthy GPU under load runs at its power cap, and the other two are settings.
 _HARMLESS_REASONS = {"power_cap", "clock_setting", "sync_boost"}
+_HOST_BOUND_PCT = 20.0
 # The kernel counts CPU time in hundredths of a second.
 _SHORTEST_CPU_SPAN = 0.2
 
@@ -70,14 +71,20 @@ class Monitors:
             metrics.pop("peak_memory_mib", None)
         if result and result.perf * share > 0 and "power_w" in metrics:
             metrics["energy_per_item_j"] = metrics["power_w"] / (result.perf * share)
+        if result and "launching_pct" in result.metrics and "utilization_pct" in metrics:
+            metrics["host_bound_pct"] = host_bound_pct(result, metrics["utilization_pct"])
         facts = _gpu_facts(_joined(spans), counted)
         reasons = counted.get("throttle_reasons", set())
         if "throttle_reasons" in counted:
             facts["throttle_reasons"] = ",".join(sorted(reasons))
+        found = {
+            "throttled": reasons - _HARMLESS_REASONS,
+            "host_bound": metrics.get("host_bound_pct", 0) >= _HOST_BOUND_PCT,
+        }
         return Monitor(
             metrics=metrics | _host_metrics(self._host.spans(), slot, began, ended),
             facts=facts,
-            flags=["throttled"] if reasons - _HARMLESS_REASONS else [],
+            flags=[flag for flag, is_so in found.items() if is_so],
         )
 
     def _follow_host(self) -> None:
@@ -96,6 +103,16 @@ class Monitors:
                 sample["foreign_gpu_processes"] = len(pids - self._ours)
             samples.append(GpuSpan.of(now, sample))
             self._stop.wait(self._interval)
+
+
+def host_bound_pct(result: Result, utilization_pct: float) -> float:
+    """The share of the counted time that the GPU stood idle for want of launches. It errs low."""
+    span = max(result.seconds, (result.ended or 0) - (result.began or 0))
+    # All of its work may have fallen in the windows, and none between them.
+    idle = 100 - utilization_pct * span / result.seconds
+    # A copy may not count as use of the GPU. But a host that is done launching delays nothing.
+    waiting = min(idle, result.metrics["launching_pct"])
+    return max(0.0, waiting - result.metrics.get("data_wait_pct", 0))
 
 
 def _joined(spans: list[GpuSpan]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from hpcbench.suite.notes import Notes
 from hpcbench.suite.overruling import note_the_beaten, settle_length
 from hpcbench.suite.selection import choose
 from hpcbench.workloads import registry
-from hpcbench.workloads.definition import Definition, Plan
+from hpcbench.workloads.definition import Definition, GraphOptions, Plan
 
 
 def load_suite(
@@ -137,6 +137,8 @@ def _check(
     if tiny and BATCH_SIZE in values:
         # A batch of a tiny model's samples is cheap, where a full-size width or length is not.
         sized = sized.model_copy(update={"batch_size": dict(options).get("batch_size")})
+    if isinstance(sized, GraphOptions):
+        sized = sized.settled(plan, tiny)
     benchmark = Benchmark(name, entry, definition, plan, sized, tiny, values)
     note_the_beaten(benchmark, options, resolved, notes)
     return benchmark

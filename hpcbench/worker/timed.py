@@ -1,10 +1,8 @@
 """Builds a workload's step, measures it, and reports."""
 
 import os
-import sys
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
@@ -14,8 +12,8 @@ import torch
 from hpcbench import console
 from hpcbench.errors import BenchmarkFailed
 from hpcbench.measure.device import Device
-from hpcbench.measure.flops import Uncountable, count_flops
-from hpcbench.measure.host_share import HOST_BOUND_PCT, host_bound_pct
+from hpcbench.measure.flops import flops_of
+from hpcbench.measure.graph import as_graph
 from hpcbench.measure.loop import measure
 from hpcbench.measure.peaks import peak_share
 from hpcbench.measure.settings import Measure
@@ -27,11 +25,10 @@ from hpcbench.worker import sizing
 from hpcbench.worker.group import process_group
 from hpcbench.worker.opening import open_device
 from hpcbench.worker.tracing import profiled
-from hpcbench.workloads.definition import Definition, Options, Place, resolve
+from hpcbench.workloads.definition import Data, Definition, GraphOptions, Options, Place, resolve
 
 _SEND_EVERY_SECONDS = 1.0
 _LONGEST_WAIT_TO_START_S = 300.0
-_HOST_SHARE_WINDOWS = 5
 
 
 def run(definition: Definition[Any], options: Options, assignment: Assignment, channel: Channel) -> None:
@@ -48,8 +45,8 @@ def run(definition: Definition[Any], options: Options, assignment: Assignment, c
         fitting = sizing.fit_here(build, options, device, row.gpu_memory_mib) if row.auto_batch else options
         with process_group(device, assignment) as network_facts:
             fitting = sizing.agreed(fitting, device)
-            step = build(fitting)
-            result = _measure(step, device, assignment, channel)
+            # Nothing keeps the step, since NCCL cannot leave its group while a graph holds a collective.
+            result = _measure(build(fitting), device, assignment, channel)
             result = replace(result, facts=network_facts() | result.facts)
             channel.send(sizing.recorded(result, options, fitting))
 
@@ -61,6 +58,13 @@ def _builder(definition: Definition[Any], assignment: Assignment, device: Device
         data = definition.data(options, place)
         if data and data.missing_bytes():
             raise BenchmarkFailed(f"its data is not in {place.data_dir}. Run `hpcbench prepare` first.")
+        return step_of(definition, options, device, data)
+
+    return build
+
+
+def step_of(definition: Definition[Any], options: Options, device: Device, data: Data | None = None) -> Step:
+    def as_written() -> Step:
         torch.manual_seed(0)
         device.use("fp32")
         step = resolve(definition.build or "")(options, device, *([data] if data else []))
@@ -68,18 +72,14 @@ def _builder(definition: Definition[Any], assignment: Assignment, device: Device
             raise BenchmarkFailed(f"`build` must return an hpcbench.Step, not {type(step).__name__}.")
         return step
 
-    return build
+    wants_graph = isinstance(options, GraphOptions) and options.graph
+    return as_graph(as_written, device) if wants_graph else as_written()
 
 
 def _measure(step: Step, device: Device, assignment: Assignment, channel: Channel) -> Result:
     settings, sender = Measure.model_validate(assignment.row.measure), _WindowSender(channel)
-    metrics = {}
 
-    def after_warm_up(steps: int) -> None:
-        share = host_bound_pct(step, device, steps, min(1.0, _HOST_SHARE_WINDOWS * settings.window))
-        if share is not None:
-            metrics["host_bound_pct"] = share
-            device.flags.update(["host_bound"] if share >= HOST_BOUND_PCT else [])
+    def after_warm_up() -> None:
         if not _start_together(assignment, settings):
             device.flags.add("started_apart")
 
@@ -87,7 +87,9 @@ def _measure(step: Step, device: Device, assignment: Assignment, channel: Channe
         timing = measure(step, device, settings, sender.add, after_warm_up)
     finally:
         sender.flush()
-    metrics["peak_memory_mib"] = device.peak_memory_mib()
+    metrics = {"peak_memory_mib": device.peak_memory_mib()}
+    if device.is_gpu:
+        metrics["launching_pct"] = 100 * timing.launching_share
     result = step.conclude(timing)
     metrics |= _compute_metrics(step, device, timing)
     result = replace(result, metrics=metrics | result.metrics, flags=[*result.flags, *sorted(device.flags)])
@@ -108,18 +110,7 @@ def _start_together(assignment: Assignment, settings: Measure) -> bool:
 
 def _compute_metrics(step: Step, device: Device, timing: Timing) -> dict[str, float]:
     """For this one device, in a distributed job too."""
-    flops = step.flops
-    if flops is None:
-        # Compiled kernels hide their operations. Where dynamo was never imported, there are none.
-        with torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext():
-            try:
-                flops = count_flops(step.run, step.counts_recomputation)
-            except (RuntimeError, Uncountable) as error:
-                if device.position.world_size > 1 and isinstance(error, RuntimeError):
-                    # The other ranks are in the middle of the step.
-                    raise
-                console.warn(f"tflops is left out, since the step's operations cannot be counted: {error}")
-    if not flops:
+    if not (flops := flops_of(step, device)):
         return {}
     tflops = flops * timing.steps_per_window * len(timing.seconds) / timing.result.seconds / 1e12
     return {"tflops": tflops} | peak_share(device.name, device.precision, tflops)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Generic, Literal, Protocol, TypeVar
+from typing import Any, Generic, Literal, Protocol, Self, TypeVar
 
 from hpcbench.inputs.strict import Options as Options
 from hpcbench.records.manifest import Law, Row
@@ -13,6 +13,23 @@ from hpcbench.records.readings import Reading as Reading
 from hpcbench.workloads.identity import Later as Later
 
 Plan = Literal["per_gpu", "per_node", "multinode"]
+
+
+class GraphOptions(Options):
+    """The options of a workload whose step can be replayed as a CUDA graph."""
+
+    # `auto` is settled when the suite is read, so results hold only true or false.
+    graph: Later[bool | Literal["auto"]] = False
+
+    @property
+    def suits_a_graph(self) -> bool:
+        """Whether a replay of these options' step is known to be right, and faster."""
+        return False
+
+    def settled(self, plan: Plan, tiny: bool) -> Self:
+        if self.graph != "auto":
+            return self
+        return self.model_copy(update={"graph": self.suits_a_graph and plan == "per_gpu" and not tiny})
 
 
 @dataclass(frozen=True)

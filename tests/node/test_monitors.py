@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hpcbench.node import probes
-from hpcbench.node.monitor import Monitors
+from hpcbench.node.monitor import Monitors, host_bound_pct
 from hpcbench.node.probes import node_facts, visible_gpus
 from hpcbench.node.telemetry.history import MOST_SPANS, GpuSpan, History
 from hpcbench.records.events import Result
@@ -167,6 +167,22 @@ def test_heat_is_flagged_and_what_is_not_supported_is_left_out(cards, tmp_path):
     seen = watch(tmp_path, "GPU-aa00")
     assert seen.flags == ["throttled"] and seen.facts["throttle_reasons"] == "hw_thermal"
     assert "power_w" not in seen.metrics
+
+
+@pytest.mark.parametrize(
+    ("utilization", "span", "reported", "share"),
+    [
+        (72, 10, {"launching_pct": 99}, 28),
+        # The host waited on a full queue; it was done launching a copy; it waited for data; it verified answers.
+        (100, 10, {"launching_pct": 99}, 0),
+        (0, 10, {"launching_pct": 1}, 1),
+        (59, 10, {"launching_pct": 99, "data_wait_pct": 30}, 11),
+        (50, 20, {"launching_pct": 99}, 0),
+    ],
+)
+def test_only_idleness_for_want_of_launches_is_the_hosts(utilization, span, reported, share):
+    result = Result(perf=1, seconds=10, began=100, ended=100 + span, metrics=reported)
+    assert host_bound_pct(result, utilization) == pytest.approx(share)
 
 
 def test_a_gpu_that_hangs_its_library_holds_nothing_up(cards, tmp_path):

@@ -18,7 +18,7 @@ from unittest import mock
 
 from hpcbench.measure.settings import Measure
 from hpcbench.suite.loading import load_suite
-from hpcbench.workloads.definition import Place, resolve
+from hpcbench.workloads.definition import Place
 
 GPUS_PER_NODE = 8
 SUITES = Path(__file__).parents[2] / "suites"
@@ -54,16 +54,20 @@ def observe(benchmark, folder):
     from hpcbench.measure.step import Timing
     from hpcbench.records.events import Result
     from hpcbench.worker.group import stand_in_group
+    from hpcbench.worker.timed import step_of
 
     place = place_of(benchmark, folder)
     device = Gpu(0, Position(0, place.ranks, place.nodes, GPUS_PER_NODE))
     device.reset_peak_memory()
-    device.use("fp32")
     with stand_in_group(device):
-        step = resolve(benchmark.definition.build)(benchmark.options, device, *_data(benchmark, place))
+        step = step_of(benchmark.definition, benchmark.options, device, _data(benchmark, place))
+        built = torch.cuda.max_memory_allocated()
+        # As the timing loop does, which forgets what building took.
+        step.run()
+        device.reset_peak_memory()
         counts = _steady_counts(step, device)
         # A workload that measures again as it concludes forgets the peak.
-        peak, reserved = torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved()
+        peak, reserved = max(built, torch.cuda.max_memory_allocated()), torch.cuda.max_memory_reserved()
         step.conclude(Timing(Result(perf=step.items, seconds=1.0), [1.0], [1.0], 1))
     return counts | {
         "peak_mib": max(peak, torch.cuda.max_memory_allocated()) >> 20,
@@ -90,10 +94,9 @@ def _data(benchmark, place):
     if hasattr(options, "generated_images"):
         # The number of files does not reach the GPU.
         options = options.model_copy(update={"generated_images": 16})
-    if not (data := benchmark.definition.data(options, place)):
-        return []
-    data.generate(lambda count: None, 1)
-    return [data]
+    if data := benchmark.definition.data(options, place):
+        data.generate(lambda count: None, 1)
+    return data
 
 
 @contextmanager

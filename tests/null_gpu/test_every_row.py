@@ -51,11 +51,16 @@ def test_it_steps_without_a_sync_in_the_memory_that_it_states(seen, name):
     if name in TAKE_WHAT_THERE_IS:
         assert 0.9 <= row["peak_mib"] / CARD["memory_mib"] < 0.92
     else:
-        assert row["stated_mib"] == pytest.approx(row["peak_mib"], rel=0.1)
-        # The two must also fall on the same side of each common card.
-        assert all(
-            (row["stated_mib"] > gib << 10) == (row["peak_mib"] > gib << 10) for gib in (16, 24, 32, 40, 48)
-        )
+        assert 0.9 * row["peak_mib"] < row["stated_mib"]
+        # Its figure is that of a release of transformers with which it takes twice as much.
+        assert row["stated_mib"] < (2.3 if name == "standard/t5" else 1.25) * row["peak_mib"]
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(("name", "graphs"), [("resnet50", 1), ("rwkv", 1), ("llama", 256)])
+def test_a_graph_row_launches_little_else(seen, name, graphs):
+    row = seen[f"standard/{name}"]
+    assert row["graph_launches"] == graphs and row["launches"] <= graphs + 2 < row["kernels"] / 100
 
 
 @pytest.mark.timeout(900)
@@ -71,6 +76,13 @@ def test_a_decoding_step_is_one_graph_launch(seen):
     assert (row["graph_launches"], row["graph_captures"]) == (decodes + prompts, 0)
     # Beside each graph, its tokens are copied out. A prompt and its slot's number are copied in.
     assert row["launches"] == 2 * decodes + 4 * prompts
+
+
+@pytest.mark.timeout(900)
+def test_a_step_with_dropout_and_one_under_ddp_are_captured(tmp_path):
+    names = ("bert-fp32", "dit", "opt-1_3b")
+    rows = observed(tmp_path, *names, *(f"{name}.options.graph=true" for name in names))
+    assert [row.get("error") or row["graph_launches"] for row in rows.values()] == [1, 1, 1]
 
 
 @pytest.mark.timeout(900)

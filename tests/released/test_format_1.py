@@ -4,28 +4,16 @@ import json
 import shutil
 import subprocess
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import pytest
-from submitit.core.utils import DelayedSubmission
 
 from hpcbench.cluster.system import read_system
-from hpcbench.node.supervisor import slurm_job
-from hpcbench.records.order import Order
 from tests.in_process import call
-from tests.released.fingerprints import fingerprints
+from tests.released.fingerprints import assert_kept
 
 STORED = Path(__file__).with_name("format-1")
 PINNED = json.loads((STORED / "fingerprints.json").read_text())
-IMPORTED_BY_USERS = {
-    "hpcbench": "load Definition Needs Options Step __version__",
-    "hpcbench.errors": "BenchmarkFailed Unsupported UserError",
-    "hpcbench.measure.step": "Step Timing",
-    "hpcbench.measure.device": "Device Gpu Position",
-    "hpcbench.records.events": "Result Hello Windows Failure",
-    "hpcbench.workloads.definition": "Definition Needs Options Place Data Plan resolve",
-}
 
 
 @pytest.fixture
@@ -48,7 +36,7 @@ def assert_holds(now, then, where=""):
 @pytest.mark.parametrize("size", ["full", "tiny"])
 @pytest.mark.parametrize("suite", PINNED)
 def test_rows_keep_their_fingerprints(suite, size):
-    assert_holds(fingerprints(suite, size), PINNED[suite][size])
+    assert_kept(PINNED[suite][size], suite, size)
 
 
 @pytest.mark.parametrize("source", ["records", "results.nc"])
@@ -74,22 +62,8 @@ def test_stored_results_are_compared_with_a_new_run(sweep, hpcbench):
         assert list(call("compare", old, "new", "--json").rows) == ["matmul-fp32"]
 
 
-def test_a_queued_job_still_finds_its_function_and_reads_its_order():
-    job = DelayedSubmission.load(STORED / "sweep/slurm/2_submitted.pkl")
-    assert job.function is slurm_job
-    order = Order.model_validate_json((STORED / "sweep/orders" / Path(job.args[0]).name).read_bytes())
-    assert [row.name for row in order.rows] == ["matmul-fp32"]
-
-
 def test_a_stored_system_file_is_read():
     assert [node.gpus for node in read_system(STORED / "system.yaml").nodes] == [0, 0, 4, 4]
-
-
-@pytest.mark.parametrize("module", IMPORTED_BY_USERS)
-def test_names_that_users_import_stay(module):
-    assert [
-        name for name in IMPORTED_BY_USERS[module].split() if not hasattr(import_module(module), name)
-    ] == []
 
 
 def test_every_built_in_loads_without_torch():

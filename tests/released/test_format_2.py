@@ -10,7 +10,7 @@ from hpcbench.cluster.system import read_system
 from hpcbench.results import netcdf
 from hpcbench.results.loading import load
 from tests.in_process import call
-from tests.released.fingerprints import fingerprints
+from tests.released.fingerprints import assert_kept
 from tests.released.test_format_1 import assert_holds
 
 STORED = Path(__file__).with_name("format-2")
@@ -38,7 +38,7 @@ def named(source):
 @pytest.mark.parametrize("size", ["full", "tiny"])
 @pytest.mark.parametrize("suite", PINNED)
 def test_rows_keep_their_fingerprints(suite, size):
-    assert_holds(fingerprints(suite, size), PINNED[suite][size])
+    assert_kept(PINNED[suite][size], suite, size)
 
 
 @pytest.mark.parametrize("source", SOURCES[:2])

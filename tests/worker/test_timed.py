@@ -22,15 +22,16 @@ from tests.workloads.support import find, result_of, with_build
 def test_processes_start_together_and_one_that_died_holds_up_none(null_gpus, hpcbench, tmp_path):
     shutil.copy(Path(__file__).with_name("staggered.py"), tmp_path)
     (tmp_path / "policy.yaml").write_text("bind: false")
-    entry = {"workload": "staggered:definition", "measure": {"observations": 3, "warmup": 0}}
+    entry = {"workload": "staggered:definition", "measure": {"observations": 15, "warmup": 0}}
     entry["resources"] = {"memory": "2G"}
-    null_gpus.equip(count=3).set(card=0, kernel_us=2000)
+    null_gpus.equip(count=3).set(card=0, kernel_us=2000).set(card=1, utilization_pct=30)
     hpcbench("run", *write_suite(tmp_path, each=entry), env=null_gpus.environment(), code=1)
     busy, idle = sorted(events_of(tmp_path, "result"), key=lambda result: result["slot"])
     assert busy["began"] > (tmp_path / "second-is-built").stat().st_mtime
     assert "started_apart" not in busy["flags"] + idle["flags"]
+    busy, idle = sorted(events_of(tmp_path, "monitor"), key=lambda seen: seen["slot"])[:2]
     assert "host_bound" not in busy["flags"] and "host_bound" in idle["flags"]
-    assert idle["metrics"]["host_bound_pct"] > 50
+    assert 50 < idle["metrics"]["host_bound_pct"] <= 70
     assert {hello["facts"]["binding"] for hello in events_of(tmp_path, "hello")} == {"off"}
 
 

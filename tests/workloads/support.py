@@ -13,7 +13,7 @@ from hpcbench.records.events import read_lines
 from hpcbench.records.manifest import Row
 from hpcbench.suite.loading import load_suite
 from hpcbench.worker import timed
-from hpcbench.workloads.definition import Place, resolve
+from hpcbench.workloads.definition import Place
 
 
 def find(name, suite="standard", tiny=True, **options):
@@ -29,10 +29,7 @@ def with_build(benchmark, build):
 
 def build(benchmark, device=None, folder=None):
     data = folder and benchmark.definition.data(benchmark.options, Place(benchmark.name, folder, folder))
-    torch.manual_seed(0)
-    return resolve(benchmark.definition.build)(
-        benchmark.options, device or Device(), *([data] if data else [])
-    )
+    return timed.step_of(benchmark.definition, benchmark.options, device or Device(), data)
 
 
 def prepare(benchmark, folder):

@@ -4,6 +4,11 @@ from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 
+def cache_tokens(tokens: int) -> int:
+    """Attention's kernels want a static cache's length to be a multiple of 64."""
+    return -(-tokens // 64) * 64
+
+
 @dataclass(frozen=True)
 class Decoder:
     """Its fields bear the names of transformers' settings."""

@@ -1,7 +1,7 @@
 """What torch's allocator peaks at, so that `submit` can warn of a card that is too small.
 
-The figures of each model were read from the allocator on the null GPU, and tests/null_gpu holds them to it. They
-leave out the CUDA context, cuDNN's workspaces and NCCL's buffers.
+The figures of each model were read from the allocator, on the null GPU and on an H100, and tests/null_gpu holds them
+to both. They leave out the CUDA context and NCCL's buffers.
 """
 
 from typing import NamedTuple
@@ -13,6 +13,11 @@ from hpcbench.workloads.definition import Place
 OPTIMIZER_STATES = {"sgd": 0, "momentum": 1, "adam": 2, "adamw": 2}
 # FSDP holds a few layers whole at a time. This is their share of the weights, for the OPT models.
 _GATHERED_SHARE = 0.15
+
+
+def reserved_mib(tensors_mib: float) -> int:
+    """Training frees blocks of many sizes, so the allocator holds about an eighth more than the tensors take."""
+    return int(1.12 * tensors_mib)
 
 
 class SampleMib(NamedTuple):
@@ -40,12 +45,12 @@ def training_mib(
     casts = weights / 2 if autocast else 0
     if place.ranks == 1:
         # Gradients appear as activations go.
-        return int(resident + max(gradients, casts + activations))
+        return reserved_mib(resident + max(gradients, casts + activations))
     if sharded:
         gathered = _GATHERED_SHARE * (casts or weights)
-        return int(resident / place.ranks + gathered + max(gradients / place.ranks, activations))
+        return reserved_mib(resident / place.ranks + gathered + max(gradients / place.ranks, activations))
     # DDP keeps its buckets of gradients throughout.
-    return int(resident + gradients + casts + activations)
+    return reserved_mib(resident + gradients + casts + activations)
 
 
 def exchange_mib(operation: Operation, size: int, ranks: int) -> int:

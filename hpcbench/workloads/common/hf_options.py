@@ -72,7 +72,7 @@ PRESETS = {
         parameters=109_514_298,
         miniature=_SMALL | {"intermediate_size": 64},
         sequence_length=512,
-        sample=SampleMib(346, 485),
+        sample=SampleMib(388, 485),
     ),
     "t5": Preset(
         model_type="t5",
@@ -82,7 +82,9 @@ PRESETS = {
         miniature={"d_model": 32, "d_kv": 16, "d_ff": 64, "num_heads": 2, "vocab_size": 128}
         | {"num_layers": 2, "num_decoder_layers": 2},
         sequence_length=1024,
-        sample=SampleMib(735, 975),
+        # Where transformers hands SDPA a strided position bias, as 5.17 does, SDPA keeps every score in fp32.
+        # With 5.27, it takes about half as much.
+        sample=SampleMib(1520, 1760),
     ),
     "reformer": Preset(
         model_type="reformer",

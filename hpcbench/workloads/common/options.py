@@ -3,7 +3,7 @@
 from typing import Any, Literal, TypeVar
 
 from hpcbench.inputs.strict import Count
-from hpcbench.workloads.definition import Options
+from hpcbench.workloads.definition import GraphOptions, Options
 
 Precision = Literal["fp32", "tf32", "fp16", "tf32-fp16", "bf16"]
 Optimizer = Literal["sgd", "momentum", "adam", "adamw"]
@@ -11,7 +11,7 @@ Operation = Literal["all_reduce", "all_gather", "reduce_scatter", "all_to_all", 
 Opts = TypeVar("Opts", bound=Options)
 
 
-class ModelOptions(Options):
+class ModelOptions(GraphOptions):
     # For each GPU.
     batch_size: Count
     precision: Precision = "tf32-fp16"

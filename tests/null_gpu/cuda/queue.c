@@ -74,6 +74,7 @@ void null_finish_queue(void) { wait_for(queued); }
 struct CUgraph_st { size_t kernels; };
 struct CUgraphExec_st { size_t kernels; };
 static cudaGraph_t captured;
+static cudaStream_t capturing_stream;
 
 bool is_capturing(void) { return captured; }
 
@@ -87,6 +88,7 @@ void occupy(void) { captured ? (void)captured->kernels++ : run_kernels(1); }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode) {
   null_graph_captures++;
+  capturing_stream = stream;
   return captured = calloc(1, sizeof *captured), cudaSuccess;
 }
 
@@ -130,7 +132,11 @@ cudaError_t cudaStreamCreate(cudaStream_t *stream) { return *stream = malloc(1),
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) { return cudaStreamCreate(stream); }
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, int priority) { return cudaStreamCreate(stream); }
 cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest) { return *least = 0, *greatest = -5, cudaSuccess; }
-cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return cudaDeviceSynchronize(); }
+
+// torch sets up a generator for a capture by waiting on another stream, which is allowed.
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  return captured && stream != capturing_stream ? cudaSuccess : cudaDeviceSynchronize();
+}
 
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
   return finished == queued && busy_until <= now() ? cudaSuccess : cudaErrorNotReady;

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from hpcbench.errors import BenchmarkFailed, UserError
 from hpcbench.measure.device import Device
 from hpcbench.workloads.builtin.serving import step as serving
-from hpcbench.workloads.builtin.serving.engine import Engine
 from hpcbench.workloads.builtin.serving.server import Request, Server, latencies, poisson_arrivals
 from hpcbench.workloads.common.decoders import SMALL_LLAMA
+from hpcbench.workloads.common.engine import Engine
 from tests.workloads.support import build, find, result_of
 
 PREFILL_S, DECODE_S = 0.05, 0.01
@@ -35,7 +35,7 @@ class Timed:
     def decode(self, slots):
         self.now += DECODE_S
         self.sizes.append(slots)
-        return self.engine.decode(slots) if self.engine else [0] * slots
+        return self.engine.decode(slots) if self.engine else torch.zeros(slots)
 
     def perf_counter(self):
         return self.now
@@ -48,20 +48,27 @@ class Timed:
         return requests
 
 
-def small_model(kind="llama"):
+def small_model(kind="llama", **more):
     torch.manual_seed(0)
     # Weights this large make each token depend on all before it, and on their positions.
     settings = SMALL_LLAMA.settings() | {"initializer_range": 0.5, "eos_token_id": None}
-    config = transformers.AutoConfig.for_model(kind, **settings)
-    return transformers.AutoModelForCausalLM.from_config(config).eval()
+    config = transformers.AutoConfig.for_model(kind, **settings, **more)
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    for name, parameter in model.named_parameters():
+        if "bias" in name or "norm" in name:
+            parameter.data.add_(torch.randn_like(parameter) / 4)
+    return model
 
 
-@pytest.mark.parametrize("kind", ["llama", "qwen2", "qwen3"])
-def test_its_greedy_tokens_are_those_of_generate_as_requests_come_and_go(kind):
-    model, prompts = small_model(kind), Device().randint(0, 128, 9, 6)
+@pytest.mark.parametrize(
+    ("kind", "more"),
+    [("llama", {}), ("llama", {"attention_bias": True, "mlp_bias": True}), ("qwen2", {}), ("qwen3", {})],
+)
+def test_its_greedy_tokens_are_those_of_generate_as_requests_come_and_go(kind, more):
+    model, prompts = small_model(kind, **more), Device().randint(0, 128, 9, 6)
     # The long one keeps slots running idle beside it, to the cache's end.
-    lengths, arrivals = (5, 2, 10, 7, 3, 10, 4, 10, 6), (0, 0, 0, 0, 0.1, 0.3, 0.5, 2, 2.07)
-    timed = Timed(3, Engine(model, Device(), slots=3, prompt_tokens=6, cache_tokens=16))
+    lengths, arrivals = (5, 2, 58, 7, 3, 58, 4, 10, 6), (0, 0, 0, 0, 0.1, 0.3, 0.5, 2, 2.07)
+    timed = Timed(3, Engine(small_model(kind, **more), Device(), slots=3, prompt_tokens=6, new_tokens=58))
     served = timed.serve(list(map(Request, prompts, lengths, arrivals)))
     for request in served:
         prompt = request.prompt[None]
@@ -136,7 +143,7 @@ def test_a_stated_rate_of_requests_is_the_one_reported(tmp_path):
 
 def test_nan_fails_it():
     model = small_model()
-    engine = Engine(model, Device(), slots=1, prompt_tokens=2, cache_tokens=4)
+    engine = Engine(model, Device(), slots=1, prompt_tokens=2, new_tokens=2)
     engine.prefill(0, torch.tensor([1, 2]))
     engine.verify()
     model.model.norm.weight.data[0] = torch.nan

@@ -1,6 +1,7 @@
 from typing import Literal
 
 from hpcbench.inputs.strict import Count
+from hpcbench.workloads.common.gpu_memory import reserved_mib
 from hpcbench.workloads.common.options import ModelOptions, changed
 from hpcbench.workloads.definition import Definition, Needs, Place
 
@@ -38,7 +39,8 @@ def _needs(options: DlrmOptions, place: Place) -> Needs:
     # A sparse gradient has a row, and a few indices, for each lookup.
     gradient = options.batch_size * (options.lookups + 1) // 2 * (row + 28)
     most_tables = -(-options.tables // place.ranks)
-    return Needs(cpus=2, gpu_memory_mib=_DENSE_MIB + (most_tables * (options.rows * row + gradient) >> 20))
+    tables_mib = most_tables * (options.rows * row + gradient) / 2**20
+    return Needs(cpus=2, gpu_memory_mib=reserved_mib(_DENSE_MIB + tables_mib))
 
 
 definition = Definition(

@@ -1,4 +1,6 @@
-from typing import Literal
+from typing import Literal, Self
+
+from pydantic import model_validator
 
 from hpcbench.inputs.strict import Count
 from hpcbench.workloads.common.hf_options import TransformersOptions, model_files, parameters
@@ -13,6 +15,16 @@ class GenerationOptions(TransformersOptions):
     precision: Literal["fp32", "tf32", "fp16", "bf16"] = "fp16"
     prompt_tokens: Count = 144
     new_tokens: Count = 256
+
+    @property
+    def suits_a_graph(self) -> bool:
+        return self.model == "llama-2-7b" and not (self.compile or self.attention == "eager")
+
+    @model_validator(mode="after")
+    def _is_run_as_written(self) -> Self:
+        if self.graph is True and (self.compile or self.attention == "eager"):
+            raise ValueError("its graphs always run SDPA, without `compile`. Set `graph: false`")
+        return self
 
 
 def _needs(options: GenerationOptions, place: Place) -> Needs:

@@ -12,6 +12,7 @@ from hpcbench.measure.flops import Uncountable, count_flops
 from hpcbench.measure.step import Step
 from hpcbench.workloads.builtin.generation import GenerationOptions
 from hpcbench.workloads.common import hf_models
+from hpcbench.workloads.common.engine import Engine, check_architecture
 from hpcbench.workloads.datasets.hub import ModelFolder
 
 
@@ -20,16 +21,39 @@ def build(options: GenerationOptions, device: Device, files: ModelFolder | None 
     config = hf_models.load_config(options, files)
     text = config.get_text_config()
     hf_models.check_length(text, options.prompt_tokens + options.new_tokens, "prompt_tokens + new_tokens")
+    if options.graph:
+        check_architecture(config, "Set options.graph to false for any other")
     task = hf_models.task_of(config, "causal_lm")
     model = hf_models.create(options, config, task, files, device.where, device.half_dtype or torch.float32)
     prompt = device.randint(0, text.vocab_size, options.batch_size, options.prompt_tokens)
-    generator = Generator(model.eval(), device, options.compile)
-    return Step(
-        run=lambda: generator.generate(prompt, options.new_tokens),
-        items=options.batch_size * options.new_tokens,
-        flops=_answers_flops(Generator(model, device, compile=False), prompt, options.new_tokens),
-        after_window=generator.after_window,
-    )
+    items = options.batch_size * options.new_tokens
+    flops = _answers_flops(Generator(model.eval(), device, compile=False), prompt, options.new_tokens)
+    if options.graph:
+        return _replayed(model, device, prompt, options.new_tokens, items, flops)
+    generator = Generator(model, device, options.compile)
+    run = partial(generator.generate, prompt, options.new_tokens)
+    return Step(run, items, flops, generator.after_window)
+
+
+def _replayed(
+    model: Any, device: Device, prompts: torch.Tensor, count: int, items: int, flops: float | None
+) -> Step:
+    """Through the server's engine, with a slot for each prompt. No token is read back to the host."""
+    slots, length = prompts.shape
+    engine, first_tokens = Engine(model, device, slots, length, count), Stopwatch(device)
+
+    def run() -> None:
+        with first_tokens.lap():
+            for slot, prompt in enumerate(prompts):
+                engine.prefill(slot, prompt)
+        for _ in range(count - 1):
+            engine.decode(slots)
+
+    def after_window(seconds: float) -> dict[str, float]:
+        engine.verify()
+        return {"time_to_first_token_s": fmean(first_tokens.take_laps())}
+
+    return Step(run, items, flops, after_window, replays_itself=True)
 
 
 def _answers_flops(generator: "Generator", prompt: torch.Tensor, count: int) -> float | None:

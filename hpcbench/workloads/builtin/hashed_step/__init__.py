@@ -4,6 +4,7 @@ from pydantic import Field
 
 from hpcbench.inputs.strict import Count
 from hpcbench.records.readings.reading import UnlikePeers
+from hpcbench.workloads.common.gpu_memory import reserved_mib
 from hpcbench.workloads.common.options import changed
 from hpcbench.workloads.definition import Definition, Needs, Options, Place, Reading
 
@@ -39,7 +40,7 @@ def _needs(options: HashedStepOptions, place: Place) -> Needs:
     layer = tokens * (36 * options.width + 6 * HEADS * options.sequence_length)
     # The weights, the copy that each step starts from, and their fp16 casts. Going back takes half a layer more.
     peak = 10 * _parameters(options) + options.layers * layer + layer // 2
-    return Needs(cpus=2, memory_mib=6144, gpu_memory_mib=peak >> 20)
+    return Needs(cpus=2, memory_mib=6144, gpu_memory_mib=reserved_mib(peak / 2**20))
 
 
 definition = Definition(

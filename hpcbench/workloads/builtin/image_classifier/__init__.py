@@ -24,7 +24,7 @@ KNOWN = {
     "resnet50": _Known(25_557_032, SampleMib(43.5, 83.7)),
     "resnet152": _Known(60_192_808, SampleMib(86.7, 170.7)),
     "convnext_large": _Known(197_767_336, SampleMib(185.7, 334.7)),
-    "regnet_y_128gf": _Known(644_812_894, SampleMib(311.8, 618.2)),
+    "regnet_y_128gf": _Known(644_812_894, SampleMib(335, 618.2)),
     "davit_large": _Known(196_811_752, SampleMib(193.8, 337.2)),
     "focalnet_base_lrf": _Known(88_749_768, SampleMib(155.5, 283)),
 }
@@ -44,6 +44,16 @@ class ImageOptions(ModelOptions):
     loader_workers: Annotated[int, Field(ge=0)] = 8
     # A small member of the model's family, for those in KNOWN.
     miniature: bool = False
+
+    @property
+    def suits_a_graph(self) -> bool:
+        return self.model == "resnet50" and self.data == "synthetic" and not self.compile
+
+    @model_validator(mode="after")
+    def _graph_has_no_loader(self) -> Self:
+        if self.graph is True and self.data != "synthetic":
+            raise ValueError("a graph would replay one batch, and read no files. Set `graph: false`")
+        return self
 
     @model_validator(mode="after")
     def _model_exists(self) -> Self:

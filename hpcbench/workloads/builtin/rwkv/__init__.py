@@ -14,6 +14,10 @@ class RwkvOptions(ModelOptions):
     layers: Count = 12
     vocabulary: Count = 13
 
+    @property
+    def suits_a_graph(self) -> bool:
+        return not self.compile
+
 
 def _parameters(options: RwkvOptions) -> int:
     width = options.width

@@ -3,12 +3,11 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from hpcbench.inputs.strict import Count
+from hpcbench.workloads.common.decoders import cache_tokens
 from hpcbench.workloads.common.hf_options import TransformersOptions, model_files, parameters
 from hpcbench.workloads.common.options import changed
-from hpcbench.workloads.definition import Curve, Definition, Needs, Place, Reading
+from hpcbench.workloads.definition import Curve, Definition, Later, Needs, Place, Reading
 
-# Attention's kernels want the cache's length to be a multiple of this.
-_CACHE_STEP = 64
 # A tail rests on a few requests, so healthy GPUs differ widely in it.
 _LATENCIES = (
     Reading("ttft_p50_s", "time to first token, median", "s", worse="higher", ordinary_share=0.25),
@@ -21,6 +20,7 @@ _ARRIVALS = Reading("requests_per_s", "requests offered", "1/s")
 
 class ServingOptions(TransformersOptions):
     model: str = "llama-3.1-8b"
+    graph: Later[bool | Literal["auto"]] = True
     # The requests that the cache holds at once.
     batch_size: Count = 64
     # The weights and the cache are held in it.
@@ -32,13 +32,9 @@ class ServingOptions(TransformersOptions):
     # The requests a second at which the latencies are taken. By default, three quarters of what it can serve.
     request_rate: Annotated[float, Field(gt=0)] | None = None
 
-    @property
-    def cache_tokens(self) -> int:
-        return -(-(self.prompt_tokens + self.new_tokens) // _CACHE_STEP) * _CACHE_STEP
-
     @model_validator(mode="after")
     def _is_run_as_written(self) -> Self:
-        if self.compile or self.attention == "eager":
+        if self.compile or self.attention == "eager" or self.graph is not True:
             raise ValueError("the server always runs SDPA in CUDA graphs, without `compile`")
         return self
 
@@ -52,7 +48,8 @@ def _needs(options: ServingOptions, place: Place) -> Needs:
     wanted = least = None
     if shape := options.shape:
         size = 2 if options.precision.endswith("16") else 4
-        request = options.cache_tokens * 2 * shape.num_hidden_layers * shape.key_width
+        room = cache_tokens(options.prompt_tokens + options.new_tokens)
+        request = room * 2 * shape.num_hidden_layers * shape.key_width
         fixed = shape.parameters + options.prompt_tokens * shape.mlp_values
         wanted, least = ((fixed + slots * request) * size >> 20 for slots in (options.batch_size, 1))
     host = 32768 if options.pretrained else 12288
@@ -64,6 +61,7 @@ definition = Definition(
     unit="tokens/s",
     build="hpcbench.workloads.builtin.serving.step:build",
     summary="Serves a language model with continuous batching: new tokens at full load, then latencies.",
+    version=2,
     plans=("per_gpu",),
     tiny=_tiny,
     needs=_needs,

@@ -14,9 +14,9 @@ import numpy as np
 class Decoding(Protocol):
     slots: int
 
-    def prefill(self, slot: int, prompt: Any) -> int: ...
+    def prefill(self, slot: int, prompt: Any) -> Any: ...
 
-    def decode(self, slots: int) -> list[int]: ...
+    def decode(self, slots: int) -> Any: ...
 
 
 @dataclass
@@ -44,13 +44,13 @@ class Server:
     def admit(self, request: Request) -> None:
         # The lowest slot, since a step takes every slot up to the highest in use.
         slot = next(slot for slot in range(self._engine.slots) if slot not in self._running)
-        request.tokens.append(self._engine.prefill(slot, request.prompt))
+        request.tokens.append(int(self._engine.prefill(slot, request.prompt)))
         request.first_token_at = self._now()
         self._running[slot] = request
 
     def step(self) -> None:
         """Gives every running request one more token."""
-        tokens = self._engine.decode(max(self._running) + 1)
+        tokens = self._engine.decode(max(self._running) + 1).tolist()
         for slot, request in list(self._running.items()):
             request.tokens.append(tokens[slot])
             if len(request.tokens) == request.length:

@@ -8,9 +8,9 @@ from hpcbench.measure.device import Device
 from hpcbench.measure.step import Step, Timing
 from hpcbench.records.events import Result
 from hpcbench.workloads.builtin.serving import ServingOptions
-from hpcbench.workloads.builtin.serving.engine import Engine, check_architecture
 from hpcbench.workloads.builtin.serving.server import Request, Server, latencies, poisson_arrivals
 from hpcbench.workloads.common import hf_models
+from hpcbench.workloads.common.engine import Engine, check_architecture
 from hpcbench.workloads.datasets.hub import ModelFolder
 
 # In percent of the requests a second that it served at full load.
@@ -51,6 +51,7 @@ def build(options: ServingOptions, device: Device, files: ModelFolder | None = N
         flops=0,
         after_window=lambda seconds: engine.verify(),
         conclude=conclude,
+        replays_itself=True,
     )
 
 
@@ -58,11 +59,11 @@ def create_engine(options: ServingOptions, device: Device, files: ModelFolder | 
     """With the size of its vocabulary."""
     device.use(options.precision)
     config = hf_models.load_config(options, files)
-    check_architecture(config)
+    check_architecture(config, "The workload `generation` takes any")
     hf_models.check_length(config, options.prompt_tokens + options.new_tokens, "prompt_tokens + new_tokens")
     dtype = device.half_dtype or torch.float32
     model = hf_models.create(options, config, "causal_lm", files, device.where, dtype).eval()
-    engine = Engine(model, device, options.batch_size, options.prompt_tokens, options.cache_tokens)
+    engine = Engine(model, device, options.batch_size, options.prompt_tokens, options.new_tokens)
     return engine, config.vocab_size
 
 

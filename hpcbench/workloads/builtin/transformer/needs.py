@@ -6,7 +6,7 @@ from typing import Any
 
 from hpcbench.workloads.builtin.transformer.options import TransformerOptions
 from hpcbench.workloads.common.decoders import Decoder, Mixture
-from hpcbench.workloads.common.gpu_memory import OPTIMIZER_STATES, SampleMib, training_mib
+from hpcbench.workloads.common.gpu_memory import OPTIMIZER_STATES, SampleMib, reserved_mib, training_mib
 from hpcbench.workloads.common.hf_options import PRESETS
 from hpcbench.workloads.common.options import changed
 from hpcbench.workloads.definition import Needs, Place
@@ -87,4 +87,4 @@ def _decoder_mib(options: TransformerOptions, shape: Decoder, place: Place) -> i
     elif size == 2:
         # Autocast's copies of the weights.
         start += shape.parameters * size
-    return int(resident + max(start, end)) >> 20
+    return reserved_mib((resident + max(start, end)) / 2**20)
