@@ -185,5 +185,3 @@ class Choices:
         """Those to store that would plan the same work, beside the suite and the nodes."""
         variables = {"policy": _variable("POLICY"), "data_dir": _variable("DATA_DIR")}
         return self.among(variables | self.given()).changed(config=None, system=None, nodelist=None).stored()
-
-    words = of_the_work
