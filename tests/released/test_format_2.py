@@ -1,6 +1,7 @@
 """What the second release stored: a run, and an acceptance with a repair. Never regenerate format-2/."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -24,6 +25,9 @@ SOURCES = ["records", "runs/sweep/results.nc", "export.nc"]
 def stored(base, tmp_path):
     shutil.copytree(STORED, base.path)
     (base.path / "runs/sweep/results.nc").unlink()
+    # A base orders its runs by their manifests' times, which git does not keep.
+    for time, run in enumerate(["rack", "rack-retest", "rack-sweep", "sweep"], 10**9):
+        os.utime(base.path / "runs" / run / "manifest.json", (time, time))
     for file in base.path.glob("*.yaml"):
         shutil.move(file, tmp_path)
     for file in (base.path / "acceptances/rack").iterdir():
