@@ -18,7 +18,7 @@ from hpcbench.records.board import Board
 from hpcbench.records.manifest import Row
 from hpcbench.records.order import Seat
 from hpcbench.records.run_folder import file_safe
-from hpcbench.records.scratch import STILL_S, TICK_S, Scratch, Whereabouts, collective_patience_s
+from hpcbench.records.scratch import STILL_S, TICK_S, PendingCollective, Scratch, collective_patience_s
 
 _ANSWER_WITHIN_S = 8.0
 # A rank whose last word is this much older than another's is frozen.
@@ -45,7 +45,7 @@ class Diagnosis:
 class Answer:
     """One node's ranks, by slot."""
 
-    ranks: list[Whereabouts | None]
+    ranks: list[PendingCollective | None]
     warning: str = ""
     # The slot whose death made torchrun end the others, so that those are not to blame.
     died: int | None = None
@@ -108,8 +108,8 @@ class Inquiry:
         lines = (line.strip()[:500] for line in text.splitlines() if "NCCL WARN" in line)
         return list(dict.fromkeys(lines))[-_MOST_WARNINGS:]
 
-    def _ranks(self) -> list[Whereabouts | None]:
-        return [self._scratch.whereabouts(slot) for slot in range(self._row.slots)]
+    def _ranks(self) -> list[PendingCollective | None]:
+        return [self._scratch.pending_collective(slot) for slot in range(self._row.slots)]
 
     def _diagnose(self, answers: dict[str, Answer], timed_out: str) -> Diagnosis:
         least_wait_s = min(_SLOW_STEP_S, collective_patience_s(self._row) / 2) if timed_out else 0.0
@@ -171,10 +171,10 @@ def diagnose(
 
 def _sort_ranks(
     answers: Mapping[str, Answer], hosts: Sequence[str], slots: int
-) -> tuple[list[Whereabouts], dict[int, str]]:
+) -> tuple[list[PendingCollective], dict[int, str]]:
     """Those that wait, and those that do not, each with a clue. One that waits for another is not to blame."""
     newest = max((rank.time for answer in answers.values() for rank in answer.ranks if rank), default=0.0)
-    waiting: dict[int, Whereabouts] = {}
+    waiting: dict[int, PendingCollective] = {}
     absent: dict[int, str] = {}
     for number, host in enumerate(hosts):
         if (answer := answers.get(host)) is None:
@@ -199,7 +199,7 @@ def _sort_ranks(
 
 def _parse(posted: dict[str, Any]) -> Answer:
     return Answer(
-        [rank and Whereabouts(**rank) for rank in posted["ranks"]], posted["warning"], posted["died"]
+        [rank and PendingCollective(**rank) for rank in posted["ranks"]], posted["warning"], posted["died"]
     )
 
 

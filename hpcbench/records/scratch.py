@@ -12,7 +12,7 @@ from hpcbench.records.manifest import Row
 
 # In place of a collective's name, while a rank waits for the process group to form.
 JOINING = "init_process_group"
-# How often a rank tells its whereabouts, and how long it must stand still before it counts as waiting.
+# How often a rank posts its pending collective, and how long it must stand still before it counts as waiting.
 TICK_S = 0.5
 STILL_S = 2.0
 
@@ -23,8 +23,8 @@ def collective_patience_s(row: Row) -> float:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Whereabouts:
-    """Where a rank stands among its collectives. Times are Unix times."""
+class PendingCollective:
+    """The collective that a rank waits in, if any. Times are Unix times."""
 
     # When it said so. A rank that is frozen stops saying it.
     time: float
@@ -56,15 +56,15 @@ class Scratch:
     def nccl_log(self, slot: int) -> Path:
         return self.folder / f"nccl.{slot}.log"
 
-    def post_whereabouts(self, slot: int, whereabouts: Whereabouts) -> None:
-        draft = self.folder / f".whereabouts.{slot}"
+    def post_pending_collective(self, slot: int, pending: PendingCollective) -> None:
+        draft = self.folder / f".pending.{slot}"
         with suppress(OSError):
-            draft.write_bytes(orjson.dumps(asdict(whereabouts)))
-            os.replace(draft, self.folder / f"whereabouts.{slot}.json")
+            draft.write_bytes(orjson.dumps(asdict(pending)))
+            os.replace(draft, self.folder / f"pending.{slot}.json")
 
-    def whereabouts(self, slot: int) -> Whereabouts | None:
+    def pending_collective(self, slot: int) -> PendingCollective | None:
         """None from a rank that has not come as far as its process group."""
         try:
-            return Whereabouts(**orjson.loads((self.folder / f"whereabouts.{slot}.json").read_bytes()))
+            return PendingCollective(**orjson.loads((self.folder / f"pending.{slot}.json").read_bytes()))
         except (OSError, ValueError):
             return None

@@ -12,7 +12,7 @@ from hpcbench.measure.device import Device
 from hpcbench.measure.network import NcclLog, gloo_facts
 from hpcbench.records.assignment import Assignment
 from hpcbench.records.scratch import Scratch, collective_patience_s
-from hpcbench.worker.pending_collective import Teller
+from hpcbench.worker.pending_collective import CollectiveWatch
 
 # The supervisor ends a hang first, and can say more. torch's own timeout is for a run by hand.
 _TIMEOUT_MARGIN_S = 30
@@ -36,7 +36,7 @@ def process_group(device: Device, assignment: Assignment) -> Iterator[Callable[[
     if log:
         log.link_from(scratch.nccl_log(assignment.slot))
     network = (log.facts if log else gloo_facts) if between_nodes else dict
-    with Teller(scratch, assignment.slot) as teller:
+    with CollectiveWatch(scratch, assignment.slot) as watch:
         try:
             dist.init_process_group(
                 backend,
@@ -45,7 +45,7 @@ def process_group(device: Device, assignment: Assignment) -> Iterator[Callable[[
                 timeout=timedelta(seconds=collective_patience_s(assignment.row) + _TIMEOUT_MARGIN_S),
                 device_id=device.where if device.is_gpu else None,
             )
-            teller.joined()
+            watch.joined()
             yield lambda: {"backend": backend} | network()
         finally:
             if log:

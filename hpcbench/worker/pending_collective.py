@@ -18,10 +18,10 @@ import torch.distributed as dist
 from torch._C import _distributed_c10d
 
 from hpcbench import console
-from hpcbench.records.scratch import JOINING, STILL_S, TICK_S, Scratch, Whereabouts
+from hpcbench.records.scratch import JOINING, STILL_S, TICK_S, PendingCollective, Scratch
 
 
-class Teller:
+class CollectiveWatch:
     """A context around a process group's life. Call `joined` once the group has formed."""
 
     def __init__(self, scratch: Scratch, slot: int) -> None:
@@ -32,10 +32,10 @@ class Teller:
         self._counters: list[dict[str, Any]] = []
         self._moved_at = time.time()
         self._examined = False
-        self._state = Whereabouts(time=0)
+        self._state = PendingCollective(time=0)
         self._turn = threading.Lock()
         self._done = threading.Event()
-        self._thread = threading.Thread(target=self._follow, name="whereabouts", daemon=True)
+        self._thread = threading.Thread(target=self._follow, name="pending-collective", daemon=True)
 
     def __enter__(self) -> Self:
         if not self._dumps:
@@ -45,7 +45,7 @@ class Teller:
 
     def joined(self) -> None:
         with self._turn:
-            self._joining, self._state = False, Whereabouts(time=0)
+            self._joining, self._state = False, PendingCollective(time=0)
             self._post()
 
     def __exit__(self, kind: object, error: BaseException | None, trace: Any) -> None:
@@ -53,9 +53,9 @@ class Teller:
         self._thread.join(1)
         if isinstance(error, dist.DistError) or "gloo" in str(error).lower():
             if not self._state.waits_in:
-                self._state = Whereabouts(time=0, waits_in=_collective_of(trace), since=time.time())
+                self._state = PendingCollective(time=0, waits_in=_collective_of(trace), since=time.time())
         else:
-            self._state = Whereabouts(time=0)
+            self._state = PendingCollective(time=0)
         self._post()
 
     def _follow(self) -> None:
@@ -67,24 +67,24 @@ class Teller:
                     console.note(
                         f"a collective that hangs cannot be named, since torch's recorder differs: {error!r}"
                     )
-                    self._dumps, self._state = [], Whereabouts(time=0)
+                    self._dumps, self._state = [], PendingCollective(time=0)
                 self._post()
             if self._done.wait(TICK_S):
                 return
 
     def _look(self) -> None:
         if self._joining:
-            self._state = Whereabouts(time=0, waits_in=JOINING, since=self._moved_at)
+            self._state = PendingCollective(time=0, waits_in=JOINING, since=self._moved_at)
             return
         counters = [orjson.loads(dump(False)).get("pg_status", {}) for dump in self._dumps]
         if counters != self._counters:
             self._counters, self._moved_at, self._examined = counters, time.time(), False
-            self._state = Whereabouts(time=0)
+            self._state = PendingCollective(time=0)
         elif not self._examined and time.time() - self._moved_at >= STILL_S:
             self._examined = True
             for dump, groups in zip(self._dumps, counters, strict=True):
                 if _busy(groups) and (entry := oldest_unfinished(orjson.loads(dump(True)))):
-                    self._state = Whereabouts(
+                    self._state = PendingCollective(
                         time=0,
                         waits_in=entry["profiling_name"].rpartition(":")[2],
                         number=entry["p2p_seq_id" if entry["is_p2p"] else "collective_seq_id"],
@@ -95,7 +95,7 @@ class Teller:
         frame = sys._current_frames().get(threading.main_thread().ident or 0)
         at = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else ""
         ended = self._done.is_set()
-        self._scratch.post_whereabouts(
+        self._scratch.post_pending_collective(
             self._slot, replace(self._state, time=time.time(), at="" if ended else at)
         )
 

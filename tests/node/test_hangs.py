@@ -8,15 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hpcbench.node.hang import Answer, diagnose
-from hpcbench.records.scratch import Whereabouts
+from hpcbench.records.scratch import PendingCollective
 from hpcbench.worker.pending_collective import oldest_unfinished
 from tests.programs import write_suite
 
-WORKING = Whereabouts(time=100, at="step.py:7")
+WORKING = PendingCollective(time=100, at="step.py:7")
 
 
 def waiting(name="all_reduce", number=5, since=40, time=100):
-    return Whereabouts(time=time, waits_in=name, number=number, since=since)
+    return PendingCollective(time=time, waits_in=name, number=number, since=since)
 
 
 def events_of(folder, kind):
