@@ -44,10 +44,8 @@ def for_workers(environ: Mapping[str, str], threads: int, extra: Mapping[str, st
     return env | {"OMP_NUM_THREADS": str(max(1, threads)), "PYTHONUNBUFFERED": "1"} | dict(extra)
 
 
-def for_row(
-    environ: Mapping[str, str], row: Row, allotted_cpus: int | None, policy_env: Mapping[str, str]
-) -> dict[str, str]:
-    threads = 1 if row.tiny else usable_cpus(allotted_cpus) // row.slots
+def for_row(environ: Mapping[str, str], row: Row, cpus: int, policy_env: Mapping[str, str]) -> dict[str, str]:
+    threads = 1 if row.tiny else cpus // row.slots
     return for_workers(environ, threads, {**policy_env, **row.env})
 
 

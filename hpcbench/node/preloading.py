@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hpcbench.node import environment
@@ -22,7 +22,7 @@ _OF_MODELS = {
 
 
 def libraries(row: Row) -> tuple[str, ...]:
-    """None for a row that needs no torch, or that may set a variable before it imports it."""
+    """Empty for a row that needs no torch, or that may set a variable before it imports it."""
     if row.workload == "fabric":
         return ("torch",) if row.device == "gpu" else ()
     # A user's module may set any, and a lone process on the CPUs may pin OpenMP's threads.
@@ -38,12 +38,14 @@ class Servers:
     """One lasts the job, for the commonest environment of its rows with libraries. Any other row gets its own."""
 
     def __init__(self, order: Order, seat: Seat, rows: Sequence[Row]) -> None:
-        self._order, self._seat = order, seat
+        self._order, self._cpus = order, environment.usable_cpus(seat.cpus)
         counted = Counter(frozenset(self._env(row).items()) for row in rows if libraries(row))
         self._lasting = ForkServer(dict(max(counted, key=counted.__getitem__, default=())), order.folder)
         # While the inventory is taken. An import for a later row would disturb the first one's measurement.
         if rows and self._shares(rows[0]):
-            self._lasting.preload(libraries(rows[0]))
+            # The row tries again, and records the error.
+            with suppress(OSError):
+                self._lasting.preload(libraries(rows[0]))
 
     @contextmanager
     def of(self, row: Row) -> Iterator[ForkServer]:
@@ -61,4 +63,4 @@ class Servers:
         return bool(libraries(row)) and self._env(row) == self._lasting.env
 
     def _env(self, row: Row) -> dict[str, str]:
-        return environment.for_row(os.environ, row, self._seat.cpus, self._order.env)
+        return environment.for_row(os.environ, row, self._cpus, self._order.env)

@@ -1,5 +1,6 @@
 """What a run would do, for --dry-run."""
 
+import os
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -11,6 +12,7 @@ from hpcbench.cluster.policy import Policy
 from hpcbench.launch.containers import node_start
 from hpcbench.launch.slurm.executor import JobContext
 from hpcbench.launch.slurm.jobs import executor_for, generation_request
+from hpcbench.node import environment
 from hpcbench.node.fork_server import PYTHON_MODULE
 from hpcbench.node.rendezvous import Meeting
 from hpcbench.node.worker_commands import worker_commands
@@ -86,13 +88,13 @@ def commands_by_hand(manifest: Manifest, policy: Policy) -> dict[str, str]:
     hosts = {task.row: task.hosts for task in reversed(manifest.tasks)}
     preamble = node_start(policy.with_flags(container={"image": None}), None, ()).preamble
     return {
-        row.name: "\n".join([*preamble, *_by_hand(row, hosts[row.name], manifest), ""])
+        row.name: "\n".join([*preamble, *_by_hand(row, hosts[row.name], manifest, policy), ""])
         for row in manifest.rows
         if not row.skipped
     }
 
 
-def _by_hand(row: Row, hosts: tuple[str, ...], manifest: Manifest) -> list[str]:
+def _by_hand(row: Row, hosts: tuple[str, ...], manifest: Manifest, policy: Policy) -> list[str]:
     scratch = Path(manifest.folder) / _SCRATCH / row.name
     assignment = Assignment(
         row=row,
@@ -101,26 +103,24 @@ def _by_hand(row: Row, hosts: tuple[str, ...], manifest: Manifest) -> list[str]:
         board=scratch / "board",
         data_dir=Path(manifest.data_dir),
         folder=Path(manifest.folder),
+        bind=policy.bind,
+        shared_node=manifest.shared_nodes,
     )
     file = scratch / "assignment.json"
     lines = [
         shlex.join(["mkdir", "-p", str(scratch)]),
         f"printf '%s\\n' {shlex.quote(assignment.model_dump_json())} > {shlex.quote(str(file))}",
     ]
-    env = ({"OMP_NUM_THREADS": "1"} if row.tiny else {}) | row.env
+    cpus = {node["name"]: node.get("cpus", 1) for node in manifest.nodes}
+    inherited = {} if manifest.launcher == "ssh" else dict(os.environ)
     meeting = Meeting(hosts[0], _PORT, "") if row.nodes > 1 else None
     for rank, host in enumerate(hosts):
         lines += [f"# On {host}, at the same time as on the others:"] if meeting else []
+        env = environment.for_row(inherited, row, cpus[host], policy.env)
         # Under per_gpu the commands differ only in the slot, which is the last word.
         first = worker_commands(row, str(file), env, rank, meeting, 600)[0]
-        lines.append(
-            shlex.join(
-                [
-                    "env",
-                    *(f"{name}={value}" for name, value in first.env.items()),
-                    *PYTHON_MODULE,
-                    *first.argv,
-                ]
-            )
-        )
+        always = environment.for_row({}, row, cpus[host], policy.env)
+        removed = [f"-u{name}" for name in inherited if name not in first.env]
+        own = [f"{k}={v}" for k, v in first.env.items() if k in always or inherited.get(k) != v]
+        lines.append(shlex.join(["env", *removed, *own, *PYTHON_MODULE, *first.argv]))
     return [*lines, f"tail -n 1 {shlex.quote(str(scratch / 'events.0.jsonl'))}"]

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -103,6 +104,19 @@ def test_dry_run_prints_commands_that_work(hpcbench, tmp_path):
     assert not (tmp_path / "hpcbench-data").exists()
     last = subprocess.check_output(["bash", "-e"], input=script, text=True, cwd=tmp_path).splitlines()[-1]
     assert json.loads(last)["perf"] == pytest.approx(160)
+
+
+def test_a_row_by_hand_has_the_real_ones_environment(hpcbench, tmp_path):
+    (tmp_path / "policy.yaml").write_text("env: {OWN_SITE: 1, OWN_BOTH: site}")
+    noting = f"env | grep -E '^(OMP|OWN|RANK|TORCH|CUDA|PYTHONUN)' | sort > seen; {OBSERVE}"
+    suite = write_suite(tmp_path, one=command(noting, env={"OWN_BOTH": "a row"}))
+    run, env = ("run", *suite, "--gpus", "1", "--device", "cpu"), {"RANK": "5", "CUDA_VISIBLE_DEVICES": "7,3"}
+    hpcbench(*run, env=env)
+    real = (tmp_path / "seen").rename(tmp_path / "real").read_text()
+    script = hpcbench(*run, "--dry-run", env=env).stdout
+    subprocess.run(["bash", "-e"], input=script, text=True, cwd=tmp_path, env=os.environ | env, check=True)
+    assert (tmp_path / "seen").read_text() == real
+    assert {"OWN_BOTH=a row", "CUDA_VISIBLE_DEVICES=7"} <= set(real.splitlines()) and "RANK" not in real
 
 
 def test_a_name_in_use_is_refused_and_nothing_is_lost(hpcbench, tmp_path):
