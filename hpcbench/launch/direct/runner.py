@@ -184,7 +184,7 @@ class DirectRun:
             return JobState(
                 Outcome.FAILED, f"the supervisor on {worst.seat.node} ended: {worst.last_words}", hosts
             )
-        return JobState(Outcome.LOST, "its supervisor ended without a record", hosts)
+        return JobState(Outcome.LOST, "its supervisors are done with it", hosts, ended_well=True)
 
 
 def require_hosts(run: RunFolder, attempts: Mapping[int, int], routes: Mapping[str, Route]) -> None:

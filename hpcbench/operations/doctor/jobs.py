@@ -58,6 +58,7 @@ class Jobs:
             node_cpus=on.most_cpus,
             node_gpus=on.most_gpus,
             exclude=self.pool.all_but(on),
+            across_blocks=self.pool.blocks.must_cross(on.hosts, nodes),
         )
         return Executor(self.context, submission, on_gpus=not self.request.on_cpu)
 
