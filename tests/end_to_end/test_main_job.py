@@ -42,9 +42,8 @@ def test_the_three_commands_run_smoke_without_torch_on_the_login_node(lab, tmp_p
     assert re.fullmatch(r"\d+_\d+", job)
     assert job in lab.run("sacct", "-X", "-n", "-P", "-o", "JobID", "-j", job).stdout
     ledger = next(tmp_path.glob("hpcbench-data/runs/*/ledger.jsonl")).read_text()
-    assert [it.get("outcome") for it in map(json.loads, ledger.splitlines()) if it.get("job_id") == job][
-        -1
-    ] == "ended"
+    said = {json.loads(line).get("outcome") for line in ledger.splitlines()}
+    assert said - {None, "pending", "running"} == {"ended"}
     with xarray.open_dataset(next(tmp_path.glob("hpcbench-data/runs/*/results.nc"))) as results:
         assert results.perf.sel(benchmark="resnet50").item() == pytest.approx(rows["resnet50"]["perf"])
     assert f"{rows['resnet50']['perf']:.2f}" in done.stdout.replace(",", "")

@@ -128,11 +128,13 @@ class Queue:
 
     def close(self) -> None:
         """What is still held back becomes `lost`, for `retry` to queue."""
+        why = self.full or "the submission was interrupted"
+        detail = f"never queued: {why}" if self.backlog else "nothing is held back"
+        state = JobState(Outcome.LOST, detail, ended_well=not self.backlog)
         self.backlog.clear()
         if held := self._held:
             self._held = None
-            why = self.full or "the submission was interrupted"
-            note_state(self.run, held, JobState(Outcome.LOST, f"never queued: {why}"))
+            note_state(self.run, held, state)
 
     def _hold(self, attempts: Mapping[int, int]) -> None:
         if attempts:
