@@ -69,7 +69,7 @@ def test_without_segments_only_the_jobs_across_blocks_are_refused(lab):
 def test_nodes_of_two_blocks_are_accepted_and_a_repaired_one_is_tested_again(lab, tmp_path):
     suite = write_suite(tmp_path, one=command(), across=command(**PAIRS, leaves="across"))
     words = "accept", "rack", "-p", "fabric", "-w", "f02,f03", *suite, "--device", "cpu", "--json"
-    assert json.loads(lab.hpcbench(*words, "--no-doctor").stdout)["passed"]
+    assert json.loads(lab.hpcbench(*words).stdout)["passed"]
     again = json.loads(
         lab.hpcbench("accept", "rack", "--repaired", "f03", "--note", "a cable", "--json").stdout
     )
