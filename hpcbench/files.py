@@ -40,25 +40,13 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 
 @contextmanager
-def taking_turns(folder: Path) -> Iterator[None]:
-    """One process at a time in this folder, where the file system has locks."""
-    folder.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        with suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
-def locked(file: Path, *, wait: bool = True) -> Iterator[int]:
+def locked(path: Path, *, wait: bool = True) -> Iterator[int]:
     """Gives the descriptor, which a child may inherit to hold the lock past this process's death.
 
-    Unlike a folder's, a file's lock holds across NFS clients. Without `wait`, it raises BlockingIOError.
+    A file is made if need be, and its lock holds across NFS clients. A folder's may not, but leaves nothing in it.
+    Without `wait`, it raises BlockingIOError.
     """
-    descriptor = os.open(file, os.O_RDWR | os.O_CREAT, 0o666)
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT, 0o666)
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))

@@ -3,15 +3,15 @@
 It is append-only. A run is noted before it is made, so a note without its run means that nothing was queued.
 """
 
-import fcntl
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from hpcbench.errors import UserError
+from hpcbench.files import locked
 from hpcbench.records.events import append_line, read_lines
 from hpcbench.records.run_folder import Base
 
@@ -53,12 +53,9 @@ class Journal:
     def held(self) -> Iterator[None]:
         """Two callers would each queue the next run. The lock goes with its process, however that ends."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        with self.file.open("ab") as file:
+        with ExitStack() as stack:
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                stack.enter_context(locked(self.file, wait=False))
             except BlockingIOError:
                 raise UserError(f'another `hpcbench accept` is at work on "{self.name}".') from None
-            except OSError:
-                # Some file systems have no locks.
-                pass
             yield

@@ -9,7 +9,7 @@ from hpcbench.analysis.cluster_state import Cluster
 from hpcbench.analysis.digest import Digest
 from hpcbench.analysis.ranking import ORDER, Contender, Ranking, by_work, contenders, rank
 from hpcbench.errors import UserError
-from hpcbench.files import taking_turns
+from hpcbench.files import locked
 from hpcbench.report.html import pages
 from hpcbench.report.html.links import first_of
 from hpcbench.report.website import page_folder
@@ -69,7 +69,8 @@ def _render(runs: SiteRuns) -> Site:
         raise UserError(
             f"{site.index} was not made by hpcbench, and would be replaced. Move it, or use another folder."
         )
-    with shared_like(site.path), taking_turns(site.path):
+    site.path.mkdir(parents=True, exist_ok=True)
+    with shared_like(site.path), locked(site.path):
         by_cluster: dict[str, list[Source]] = {}
         for source in runs.render():
             by_cluster.setdefault(source.info.cluster, []).append(source)

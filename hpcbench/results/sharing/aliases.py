@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hpcbench import console
 from hpcbench.errors import UserError
-from hpcbench.files import taking_turns, typed_path, write_atomically
+from hpcbench.files import locked, typed_path, write_atomically
 from hpcbench.records.run_folder import Base
 
 KEY_FILE = "alias.key"
@@ -70,7 +70,8 @@ class Aliases:
 
 
 def _make_key(file: Path) -> None:
-    with taking_turns(file.parent):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with locked(file.parent):
         if not file.exists():
             write_atomically(file, secrets.token_hex(32) + "\n")
             console.note(f"aliases come from the new key {file}. Keep it, and do not publish it.")

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from hpcbench.errors import BenchmarkFailed, UserError
-from hpcbench.files import taking_turns
+from hpcbench.files import locked
 from hpcbench.storage.dataset import formats, listing
 from hpcbench.storage.dataset.ownership import Provenance, Stamp, State
 from hpcbench.storage.fs.file_store import FileStore, sync, write_error
@@ -48,7 +48,8 @@ class FileDataset:
             missing, reclaimable + sum(draft.stat().st_size for draft in self.provenance.drafts())
         )
         try:
-            with taking_turns(self.provenance.folder):
+            self.provenance.folder.mkdir(parents=True, exist_ok=True)
+            with locked(self.provenance.folder):
                 if outdated := self._outdated():
                     note_once(f"replacing the files that other settings generated in {outdated.folder}.")
                     outdated.remove()
