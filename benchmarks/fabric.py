@@ -4,10 +4,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks._harness import Goals
-from hpcbench.analysis.fabric import fabric_findings
-from hpcbench.records.run_folder import Base
-from tests.analysis.fabric.network import (
+from tests.analysis.judge.fabric.network import (
     ALL,
     FAULTS,
     Network,
@@ -17,6 +14,10 @@ from tests.analysis.fabric.network import (
     system_of,
     with_fault,
 )
+
+from benchmarks._harness import Goals
+from hpcbench.analysis.judge.fabric import fabric_findings
+from hpcbench.records.run_folder import Base
 
 SEEDS = range(20)
 

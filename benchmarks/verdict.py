@@ -9,7 +9,7 @@ import zlib
 import numpy as np
 
 from benchmarks._harness import Goals
-from hpcbench.analysis.diagnose import diagnose
+from hpcbench.analysis.judge.diagnose import diagnose
 from tests.analysis.fleets import KINDS, Kind
 
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from hpcbench.analysis.clause import Clause
 from hpcbench.analysis.finding import NODE_PARTS, Finding, Level
+from hpcbench.analysis.judge.contract.clause import Clause
 from hpcbench.analysis.sentences import note_line
 from hpcbench.cluster.hostlist import compress
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcbench.analysis.finding import Finding
-from hpcbench.analysis.health import Fleet, judge_fleet
+from hpcbench.analysis.judge.health import Fleet, judge_fleet
 from hpcbench.node.description import host_name
 from hpcbench.node.inventory import snapshot
 from hpcbench.node.inventory.survey import Survey

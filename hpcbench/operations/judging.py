@@ -7,9 +7,9 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from hpcbench import __version__, console
-from hpcbench.analysis.diagnose import diagnose
-from hpcbench.analysis.memory import Summary, summary_of
-from hpcbench.analysis.rules import Rules
+from hpcbench.analysis.history.memory import Summary, summary_of
+from hpcbench.analysis.judge.contract.rules import Rules
+from hpcbench.analysis.judge.diagnose import diagnose
 from hpcbench.analysis.verdict import Verdict
 from hpcbench.errors import UserError
 from hpcbench.files import write_atomically

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpcbench.analysis.rules import Rules, read_rules
+from hpcbench.analysis.judge.contract.rules import Rules, read_rules
 from hpcbench.operations.following import open_run
 from hpcbench.operations.locations import words_for
 from hpcbench.records.run_folder import Base, RunFolder

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from hpcbench.analysis.compare import QUALIFYING
-from hpcbench.analysis.matrix import Matrix, Place, matrices_in, overruled_keys
+from hpcbench.analysis.compare.compare import QUALIFYING
+from hpcbench.analysis.compare.matrix import Matrix, Place, matrices_in, overruled_keys
 from hpcbench.inputs.units import plural
 from hpcbench.records.cells import NODES, labels_of, text_of
 from hpcbench.report.words import figure, one_line, outcomes_of, per

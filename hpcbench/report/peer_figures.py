@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from hpcbench.analysis.figures import Figures, figures_in, figures_of, rank_figures_of
 from hpcbench.analysis.finding import Finding
-from hpcbench.analysis.node_states import blames_its_nodes, slow_rows
-from hpcbench.analysis.peer_stats import Figures, figures_in, figures_of, rank_figures_of
-from hpcbench.analysis.speed.crowd import middle
+from hpcbench.analysis.history.node_states import blames_its_nodes, slow_rows
+from hpcbench.analysis.judge.speed.crowd import middle
 from hpcbench.records.outcomes import Outcome
 from hpcbench.report.words import unit_words
 from hpcbench.results.model import Results

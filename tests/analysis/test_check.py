@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hpcbench.analysis.peer_stats import Norm
+from hpcbench.analysis.figures import Norm
 from tests.in_process import call
 from tests.simulation import H100, PAIRS, PER_GPU, STORAGE, Bench, Fault, Fleet
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hpcbench.analysis.compare import compare
+from hpcbench.analysis.compare.compare import compare
 from hpcbench.results.model import RowResult
 from tests.in_process import call
 from tests.report.sites import exported, words_of

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from hpcbench.analysis.clause import latest
-from hpcbench.analysis.diagnose import diagnose
 from hpcbench.analysis.finding import KINDS
-from hpcbench.analysis.rules import Rules, read_rules
+from hpcbench.analysis.judge.contract.clause import latest
+from hpcbench.analysis.judge.contract.rules import Rules, read_rules
+from hpcbench.analysis.judge.diagnose import diagnose
 from hpcbench.results.from_records.gathering import gather
 from tests.in_process import call
 from tests.inventories import State, write_inventories

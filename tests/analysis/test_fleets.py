@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from hpcbench.analysis.diagnose import diagnose
+from hpcbench.analysis.judge.diagnose import diagnose
 from hpcbench.results.from_records.gathering import gather
 from tests.analysis.fleets import KINDS, one, slow_nodes, tight
 from tests.analysis.trial import BURN, COPY, SLOT, Trial

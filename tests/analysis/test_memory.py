@@ -2,8 +2,8 @@
 
 import pytest
 
-from hpcbench.analysis.diagnose import diagnose
-from hpcbench.analysis.memory import Summary, summary_of
+from hpcbench.analysis.history.memory import Summary, summary_of
+from hpcbench.analysis.judge.diagnose import diagnose
 from tests.analysis.fleets import one, skewed, tight
 from tests.analysis.trial import BURN, SLOT, Trial
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from hpcbench.analysis.diagnose import diagnose
+from hpcbench.analysis.judge.diagnose import diagnose
 from hpcbench.records.readings.reading import Reading, UnlikePeers
 from hpcbench.results.from_records.gathering import gather
 from tests.in_process import call

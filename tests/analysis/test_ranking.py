@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hpcbench.analysis.ranking import Contender, contenders, rank
+from hpcbench.analysis.compare.ranking import Contender, contenders, rank
 from hpcbench.results.model import RowResult
 from tests.report.sites import cluster, night, rendered, words_of
 from tests.simulation import EVERY_KIND, H100, PER_GPU, STORAGE, Bench, Fault, two_classes

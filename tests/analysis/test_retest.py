@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from hpcbench.analysis.diagnose import diagnose
-from hpcbench.analysis.rules import Rules
+from hpcbench.analysis.judge.contract.rules import Rules
+from hpcbench.analysis.judge.diagnose import diagnose
 from tests.analysis.fleets import heavy_tails, one, skewed, tight
 from tests.analysis.trial import BF16, BURN, COMPUTE, SLOT, Trial
 

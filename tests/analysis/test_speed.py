@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hpcbench.analysis.diagnose import diagnose
-from hpcbench.analysis.rules import Rules
-from hpcbench.analysis.speed.crowd import Crowd, edge, medians_by
-from hpcbench.analysis.speed.healthy import HEALTHY, SOURCES
+from hpcbench.analysis.judge.contract.rules import Rules
+from hpcbench.analysis.judge.diagnose import diagnose
+from hpcbench.analysis.judge.speed.crowd import Crowd, edge, medians_by
+from hpcbench.analysis.judge.speed.healthy import HEALTHY, SOURCES
 from hpcbench.measure.peaks import peak_share
 from hpcbench.results.from_records.gathering import gather
 from hpcbench.results.from_records.steadiness import stalls

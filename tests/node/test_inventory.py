@@ -7,7 +7,7 @@ from unittest.mock import MagicMock
 import pytest
 
 from hpcbench import rdma
-from hpcbench.analysis.health import Fleet, judge_fleet
+from hpcbench.analysis.judge.health import Fleet, judge_fleet
 from hpcbench.node.inventory.host import cpu_model
 from hpcbench.node.inventory.keeping import inventory_kept
 from hpcbench.operations.health import examine

@@ -4,8 +4,8 @@ import html
 import re
 from pathlib import Path
 
-from hpcbench.analysis.cluster_state import Cluster
-from hpcbench.analysis.digest import Digest
+from hpcbench.analysis.history.cluster_state import Cluster
+from hpcbench.analysis.history.digest import Digest
 from hpcbench.report.html.run_view import RunView
 from hpcbench.results.from_records.gathering import gather
 from tests.in_process import call

@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import hpcbench
-from hpcbench.analysis.matrix import matrices_in
+from hpcbench.analysis.compare.matrix import matrices_in
 from hpcbench.records.cells import suffix_of
 from hpcbench.records.run_folder import Base
 from hpcbench.results.model import RowResult

@@ -7,8 +7,8 @@ from typing import Literal
 
 from hpcbench.analysis.acceptance.case import Case, doubts_in
 from hpcbench.analysis.acceptance.trial import FLEET, GpuIdentity, Trial, Work
-from hpcbench.analysis.clause import Clause, latest
 from hpcbench.analysis.finding import LEVELS, NODE_PARTS, Finding
+from hpcbench.analysis.judge.contract.clause import Clause, latest
 from hpcbench.analysis.verdict import Verdict
 from hpcbench.cluster.hostlist import compress
 

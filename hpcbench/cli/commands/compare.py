@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from hpcbench import console
-from hpcbench.analysis.compare import compare
+from hpcbench.analysis.compare.compare import compare
 from hpcbench.cli.common import ExitCode, base_option, echo_json, json_option
 from hpcbench.errors import UserError
 from hpcbench.operations.opening import open_results, write_output

@@ -5,8 +5,8 @@ from typing import Any
 
 from hpcbench.analysis.acceptance.standing import Standing, sweep_among
 from hpcbench.analysis.acceptance.trial import Trial
-from hpcbench.analysis.diagnose import diagnose
-from hpcbench.analysis.rules import Rules
+from hpcbench.analysis.judge.contract.rules import Rules
+from hpcbench.analysis.judge.diagnose import diagnose
 from hpcbench.errors import UserError
 from hpcbench.measure.settings import Measure
 from hpcbench.operations.judging import id_of, summaries_before

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from hpcbench.analysis.clause import Clause, Value
+from hpcbench.analysis.judge.contract.clause import Clause, Value
 from hpcbench.analysis.sentences import place_of
 from hpcbench.cluster.hostlist import compress
 from hpcbench.report.acceptance import data

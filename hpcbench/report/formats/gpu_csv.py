@@ -3,7 +3,7 @@
 import numpy as np
 import orjson
 
-from hpcbench.analysis.digest import gpu_models
+from hpcbench.analysis.history.digest import gpu_models
 from hpcbench.report.formats.tabular import csv_of
 from hpcbench.report.peer_figures import FAILED, PeerTable
 from hpcbench.report.words import is_plain, per, unit_words

@@ -10,7 +10,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from hpcbench.analysis.finding import LEVELS, Finding
-from hpcbench.analysis.node_states import node_states
+from hpcbench.analysis.history.node_states import node_states
 from hpcbench.report.node_status import STATES, STATUSES
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from markupsafe import Markup
 
-from hpcbench.analysis.history import Entry, Track
+from hpcbench.analysis.history.trends import Entry, Track
 from hpcbench.inputs.units import plural
 from hpcbench.records.readings import Curve, Reading
 from hpcbench.report.html.svg import HEIGHT, Axis, Chart, linear, logarithmic, tick_text

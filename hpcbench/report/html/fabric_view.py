@@ -6,11 +6,11 @@ from itertools import groupby
 
 import numpy as np
 
-from hpcbench.analysis.fabric.cells import NO_LEAF, Cells, Norm
-from hpcbench.analysis.fabric.graph import best_of_each
-from hpcbench.analysis.fabric.measured import Measured, Survey
-from hpcbench.analysis.fabric.uplinks import Meetings, expected_across
 from hpcbench.analysis.finding import Finding
+from hpcbench.analysis.judge.fabric.cells import NO_LEAF, Cells, Norm
+from hpcbench.analysis.judge.fabric.graph import best_of_each
+from hpcbench.analysis.judge.fabric.measured import Measured, Survey
+from hpcbench.analysis.judge.fabric.uplinks import Meetings, expected_across
 from hpcbench.analysis.verdict import Verdict
 from hpcbench.cluster.hostlist import compress
 from hpcbench.results.model import Results

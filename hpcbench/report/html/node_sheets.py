@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from markupsafe import Markup
 
-from hpcbench.analysis.digest import gpu_models
+from hpcbench.analysis.history.digest import gpu_models
 from hpcbench.measure.step_costs import STEP_SHARES
 from hpcbench.records.readings import READINGS, Reading
 from hpcbench.report.html import pages

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from hpcbench.analysis.digest import hardware_of
+from hpcbench.analysis.history.digest import hardware_of
 from hpcbench.report.formats.gpu_csv import gpu_csv
 from hpcbench.report.formats.tabular import as_csv
 from hpcbench.report.html import charts, pages

@@ -11,9 +11,9 @@ import jinja2
 from markupsafe import Markup
 
 from hpcbench import __version__
-from hpcbench.analysis.compare import QUALIFYING
-from hpcbench.analysis.digest import Hardware
+from hpcbench.analysis.compare.compare import QUALIFYING
 from hpcbench.analysis.finding import Finding
+from hpcbench.analysis.history.digest import Hardware
 from hpcbench.analysis.sentences import place_of
 from hpcbench.cluster.hostlist import compress
 from hpcbench.console import printable

@@ -6,10 +6,10 @@ from functools import cached_property
 
 from markupsafe import Markup
 
-from hpcbench.analysis.diagnose import diagnose
-from hpcbench.analysis.digest import digest_of
+from hpcbench.analysis.compare.ranking import ORDER, category
 from hpcbench.analysis.finding import Finding
-from hpcbench.analysis.ranking import ORDER, category
+from hpcbench.analysis.history.digest import digest_of
+from hpcbench.analysis.judge.diagnose import diagnose
 from hpcbench.analysis.verdict import Verdict
 from hpcbench.report.html import pages
 from hpcbench.report.html.benchmark_view import BenchmarkView

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hpcbench.analysis.finding import Finding
-from hpcbench.analysis.node_states import blames_its_nodes, node_states, worst_by_node
+from hpcbench.analysis.history.node_states import blames_its_nodes, node_states, worst_by_node
 from hpcbench.report.node_status import STATES
 from hpcbench.report.peer_figures import FAILED, PeerTable
 

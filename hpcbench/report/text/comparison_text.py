@@ -6,8 +6,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from hpcbench.analysis.circumstances import differences
-from hpcbench.analysis.compare import QUALIFYING, Comparison, Line, Ratio, per_gpu, per_joule, per_node
+from hpcbench.analysis.compare.compare import (
+    QUALIFYING,
+    Comparison,
+    Line,
+    Ratio,
+    per_gpu,
+    per_joule,
+    per_node,
+)
+from hpcbench.analysis.history.run_settings import differences
 from hpcbench.inputs.units import plural
 from hpcbench.report.formats.tabular import without_nan
 from hpcbench.report.text.terminal import grid, section, title_of

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from hpcbench.analysis.digest import labels_of
+from hpcbench.analysis.history.digest import labels_of
 from hpcbench.cluster.hostlist import compress
 from hpcbench.inputs.units import plural
 from hpcbench.records.cells import suffix_of

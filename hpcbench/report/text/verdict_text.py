@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from hpcbench.analysis.clause import Clause
 from hpcbench.analysis.finding import NODE_PARTS, Evidence, Finding
+from hpcbench.analysis.judge.contract.clause import Clause
 from hpcbench.analysis.sentences import amount, note_line, place_of
 from hpcbench.analysis.verdict import Verdict
 from hpcbench.cluster.hostlist import compress

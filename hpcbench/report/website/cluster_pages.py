@@ -4,10 +4,10 @@ from functools import cached_property, partial
 
 from markupsafe import Markup
 
-from hpcbench.analysis.cluster_state import Cluster, OpenFinding
-from hpcbench.analysis.history import Track
-from hpcbench.analysis.node_states import worst_by_node
-from hpcbench.analysis.ranking import ORDER, category
+from hpcbench.analysis.compare.ranking import ORDER, category
+from hpcbench.analysis.history.cluster_state import Cluster, OpenFinding
+from hpcbench.analysis.history.node_states import worst_by_node
+from hpcbench.analysis.history.trends import Track
 from hpcbench.report.html import charts, pages
 from hpcbench.report.html.links import first_of
 from hpcbench.report.html.tiles import Tile, detail_of

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcbench.analysis import node_states
-from hpcbench.analysis.cluster_state import Cluster
-from hpcbench.analysis.digest import Digest
-from hpcbench.analysis.history import LAPSE_DAYS
+from hpcbench.analysis.history import node_states
+from hpcbench.analysis.history.cluster_state import Cluster
+from hpcbench.analysis.history.digest import Digest
+from hpcbench.analysis.history.trends import LAPSE_DAYS
 from hpcbench.report.html import pages
 from hpcbench.report.html.links import sheet_link
 from hpcbench.report.node_status import STATES

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from hpcbench.analysis.cluster_state import Cluster
-from hpcbench.analysis.digest import Digest
-from hpcbench.analysis.ranking import ORDER, Contender, Ranking, by_work, contenders, rank
+from hpcbench.analysis.compare.ranking import ORDER, Contender, Ranking, by_work, contenders, rank
+from hpcbench.analysis.history.cluster_state import Cluster
+from hpcbench.analysis.history.digest import Digest
 from hpcbench.errors import UserError
 from hpcbench.files import locked
 from hpcbench.report.html import pages
@@ -69,7 +69,6 @@ def _render(runs: SiteRuns) -> Site:
         raise UserError(
             f"{site.index} was not made by hpcbench, and would be replaced. Move it, or use another folder."
         )
-    site.path.mkdir(parents=True, exist_ok=True)
     with shared_like(site.path), locked(site.path):
         by_cluster: dict[str, list[Source]] = {}
         for source in runs.render():

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
 
-from hpcbench.analysis.digest import Digest, looks_like_retest
+from hpcbench.analysis.history.digest import Digest, looks_like_retest
 from hpcbench.errors import UserError
 from hpcbench.report.html.links import SiteLinks
 from hpcbench.report.html.run_view import RunView

@@ -5,7 +5,7 @@ from dataclasses import replace
 import orjson
 import pytest
 
-from hpcbench.analysis.fabric import fabric_findings
+from hpcbench.analysis.judge.fabric import fabric_findings
 from hpcbench.results.from_records.gathering import gather
 from tests.in_process import call
 from tests.simulation import PAIRS, Bench, Fault, Fleet

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hpcbench.analysis.health import Fleet as Readings
-from hpcbench.analysis.health import health_findings, judge_fleet
+from hpcbench.analysis.judge.health import Fleet as Readings
+from hpcbench.analysis.judge.health import health_findings, judge_fleet
 from hpcbench.records.readings.hardware import HARDWARE
 from hpcbench.records.readings.reading import ShortOf
 from hpcbench.records.run_folder import Base

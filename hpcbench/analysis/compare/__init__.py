@@ -1,0 +1,1 @@
+"""Runs, clusters and cells side by side."""

@@ -1,0 +1,132 @@
+"""Sets clusters side by side, each on what it measured. Like work is matched by fingerprint."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from hpcbench.analysis.history.cluster_state import Cluster
+from hpcbench.analysis.history.trends import Track, Work, ambiguous, work_of
+from hpcbench.results.model import CATEGORIES, RowResult
+
+OTHER = "Other"
+ORDER = ("Compute", "Memory", "Vision", "Language", "Network", "Storage", OTHER)
+# Benchmarks of weight 0 get this much, so that they place only a cluster that shares no others.
+_TRACE = 1e-7
+
+
+def category(row: RowResult) -> str:
+    # milabench tags its recommender, dlrm, as nlp and rl.
+    if "rl" in row.tags:
+        return OTHER
+    return next((title for title, own in CATEGORIES.items() if own.intersection(row.tags)), OTHER)
+
+
+@dataclass(eq=False)
+class Contender:
+    """One cluster's GPUs of one model, with their latest figure for each benchmark."""
+
+    cluster: str
+    model: str
+    figures: dict[Work, Track] = field(default_factory=dict)
+
+    @property
+    def nodes(self) -> int:
+        return max(track.nodes for track in self.figures.values())
+
+
+@dataclass(frozen=True)
+class Place:
+    # Of the best.
+    share: float
+    # How many of the ranking's benchmarks it rests on. 0 where it shares only ones of weight 0.
+    coverage: int
+
+
+@dataclass
+class Ranking:
+    places: dict[Contender, Place]
+    # The names of the benchmarks that count, of the shared ones of weight 0, and of those that one cluster ran.
+    counted: list[str]
+    weightless: list[str]
+    unshared: list[str]
+
+
+def contenders(clusters: Iterable[Cluster]) -> list[Contender]:
+    """Imported rows keep another program's arithmetic, and take no part."""
+    tracks = {it: [one for one in it.history.tracks if "imported" not in one.row.flags] for it in clusters}
+    unclear = ambiguous([track.row for track in own] for own in tracks.values())
+    found: dict[tuple[str, str], Contender] = {}
+    for cluster, own in tracks.items():
+        for track in own:
+            # Storage and CPU figures join the GPUs that they feed.
+            fed = next(iter(track.runs[-1].hardware.gpus or cluster.widest.hardware.gpus), "")
+            key = cluster.name, track.row.model if track.row.on_gpu and track.row.model else fed
+            figures, work = found.setdefault(key, Contender(*key)).figures, work_of(track.row, unclear)
+            figures[work] = _pooled(figures[work], track) if work in figures else track
+    return [found[key] for key in sorted(found)]
+
+
+def _pooled(one: Track, other: Track) -> Track:
+    """As from node classes with unlike CPUs."""
+    count = one.count + other.count
+    level = (one.level * one.count + other.level * other.count) / count
+    larger = max(one, other, key=lambda track: track.count)
+    return replace(larger, levels=np.array([level]), count=count, nodes=one.nodes + other.nodes)
+
+
+def by_work(
+    field: Sequence[Contender], title: str | None = None
+) -> dict[Work, list[tuple[Contender, Track]]]:
+    """The fastest first. A benchmark is in the category that its first cluster gives it."""
+    works = defaultdict(list)
+    for one in field:
+        for work, track in one.figures.items():
+            works[work].append((one, track))
+    return {
+        work: sorted(entries, key=lambda entry: -entry[1].level)
+        for work, entries in works.items()
+        if title in (None, category(entries[0][1].row))
+    }
+
+
+def rank(field: Sequence[Contender], title: str | None = None) -> Ranking | None:
+    """The speeds that best explain every shared figure. Where all ran the same, it is their geometric mean."""
+    works = by_work(field, title)
+    ranked = _largest_linked([[one for one, _ in entries] for entries in works.values()], field)
+    if len(ranked) < 2:
+        return None
+    own = [entries for entries in works.values() if entries[0][0] in ranked]
+    shared = [entries for entries in own if len(entries) > 1]
+    weights = [max(track.row.weight for _, track in entries) for entries in shared]
+    weights = [weight / max(weights) for weight in weights] if any(weights) else [1.0] * len(weights)
+    # The normal equations of log(figure) = cluster + benchmark, with the benchmarks' terms eliminated.
+    matrix, right = np.zeros((len(ranked), len(ranked))), np.zeros(len(ranked))
+    coverage = np.zeros(len(ranked), int)
+    for entries, weight in zip(shared, weights, strict=True):
+        who, logs = [ranked[one] for one, _ in entries], np.log([track.level for _, track in entries])
+        matrix[np.ix_(who, who)] += max(weight, _TRACE) * (np.eye(len(who)) - 1 / len(who))
+        right[who] += max(weight, _TRACE) * (logs - logs.mean())
+        coverage[who] += weight > 0
+    speeds = np.append(0, np.linalg.solve(matrix[1:, 1:], right[1:]))
+    # Rounded, so that the last bits of a linear algebra library do not decide a tie.
+    shares = [round(math.exp(speed), 5) for speed in (speeds - speeds.max()).tolist()]
+    names = [(entries[0][1].row.title, weight) for entries, weight in zip(shared, weights, strict=True)]
+    return Ranking(
+        {one: Place(shares[at], int(coverage[at])) for one, at in ranked.items()},
+        counted=[name for name, weight in names if weight],
+        weightless=[name for name, weight in names if not weight],
+        unshared=[entries[0][1].row.title for entries in own if len(entries) == 1],
+    )
+
+
+def _largest_linked(holders: list[list[Contender]], field: Sequence[Contender]) -> dict[Contender, int]:
+    """The largest set in which any two are joined by a chain of shared benchmarks, each with its number."""
+    groups: list[set[Contender]] = []
+    for joined in map(set, holders):
+        touching = [group for group in groups if group & joined]
+        groups = [group for group in groups if not group & joined] + [joined.union(*touching)]
+    largest = max(groups, key=len, default=set())
+    return {one: at for at, one in enumerate(one for one in field if one in largest)}

@@ -1,0 +1,1 @@
+"""What one run's results say, by itself."""

@@ -1,0 +1,160 @@
+"""A run's pairs and groups, as the judge and the drawing read them."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hpcbench.analysis.judge.fabric.cells import NO_LEAF, Cells
+from hpcbench.results.fabric import NVLINK
+from hpcbench.results.model import Results, RowResult
+
+
+def is_all_reduce(row: RowResult) -> bool:
+    if row.workload == "fabric":
+        return row.settings.get("pattern") == "all_reduce"
+    all_reduce = row.settings.get("operation", "all_reduce") == "all_reduce"
+    return row.workload == "collective" and all_reduce and not row.pairs
+
+
+def is_fabric(row: RowResult) -> bool:
+    """Its speed is no one node's, so it is judged here, and not against like nodes."""
+    return row.pairs or row.workload == "fabric" or (row.node_count > 1 and is_all_reduce(row))
+
+
+def is_rough(row: RowResult) -> bool:
+    """Its figures depend on CPUs or on launching small messages, as well as on the network."""
+    return not row.on_gpu or "tiny" in row.flags or "Socket" in row.transport
+
+
+@dataclass(frozen=True)
+class Job:
+    row: int
+    task: int
+    nodes: tuple[int, ...]
+    ok: bool
+    perf: float
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Flows that should all be alike: of the same work, on the same model."""
+
+    key: tuple[object, ...]
+    rows: tuple[RowResult, ...]
+    cells: Cells
+    # These have an entry for each cell.
+    latency_us: np.ndarray
+    port_gbit_s: np.ndarray
+    adapter: np.ndarray
+
+    @property
+    def within_nodes(self) -> bool:
+        return self.rows[0].node_count == 1
+
+    @property
+    def by_nvlink(self) -> bool:
+        return bool(self.adapter[0] == NVLINK)
+
+    @property
+    def rough(self) -> bool:
+        # A node that fell back to sockets must not widen the limits for all the others.
+        return all(not row.on_gpu or "tiny" in row.flags or row.transport == "Socket" for row in self.rows)
+
+
+class Measured:
+    def __init__(self, results: Results) -> None:
+        self.results, self.hosts = results, results.hosts
+        switches = results.labels("hosts", "switch") or [""] * len(self.hosts)
+        self.switches = [name for name in dict.fromkeys(switches) if name]
+        position = {name: at for at, name in enumerate(self.switches)}
+        self.leaf = np.array([position.get(name, NO_LEAF) for name in switches], int)
+
+    @cached_property
+    def jobs(self) -> dict[int, list[Job]]:
+        """By row, for the rows across nodes and those of the fabric."""
+        rows = {
+            row.name: at for at, row in enumerate(self.results.rows) if row.node_count > 1 or is_fabric(row)
+        }
+        host_at, found = {host: at for at, host in enumerate(self.hosts)}, defaultdict(list)
+        columns = (self.results.labels("jobs", name) for name in ("row", "task", "hosts", "outcome", "perf"))
+        for name, task, hosts, outcome, perf in zip(*columns, strict=False):
+            if name in rows and outcome != "skipped":
+                nodes = tuple(host_at[host] for host in hosts.split(",") if host in host_at)
+                found[rows[name]].append(Job(rows[name], task, nodes, outcome == "ok", perf))
+        return dict(found)
+
+    def rated_jobs(self, position: int) -> list[Job]:
+        count = self.results.rows[position].node_count
+        return [
+            job for job in self.jobs.get(position, ()) if job.ok and job.perf > 0 and len(job.nodes) == count
+        ]
+
+    @cached_property
+    def surveys(self) -> list[Survey]:
+        """The most telling come first: the fabric's pairs, other pairs, and then single nodes."""
+        flows, rows = self._flows, self.results.rows
+        if not len(flows["rate"]):
+            return []
+        like = defaultdict(list)
+        for position in np.unique(flows["row"]).tolist():
+            row = rows[position]
+            family = "" if row.workload == "fabric" else row.family
+            like[row.node_count == 1, family, row.fingerprint, row.model].append(position)
+        surveys, by_nvlink = [], flows["adapter"] == NVLINK
+        for key, positions in sorted(like.items()):
+            for nvlink in (False, True):
+                chosen = np.isin(flows["row"], positions) & (by_nvlink == nvlink) & (flows["rate"] >= 0)
+                if chosen.any():
+                    own = {name: values[chosen] for name, values in flows.items()}
+                    cells = self._cells(*(own[name] for name in _CELL_COLUMNS))
+                    more = own["latency_us"], own["port_gbit_s"], own["adapter"]
+                    surveys.append(Survey((*key, nvlink), tuple(rows[at] for at in positions), cells, *more))
+        return surveys
+
+    def whole_pairs(self, position: int) -> Cells:
+        """A row's jobs, each as a figure both ways on a single rail."""
+        jobs, flows = self.rated_jobs(position), self._flows
+        own = flows["row"] == position
+        together = dict(zip(flows["task"][own].tolist(), flows["together"][own].tolist(), strict=True))
+        ways = [(*nodes, together.get(job.task, 1)) for job in jobs for nodes in (job.nodes, job.nodes[::-1])]
+        source, target, load = np.array(ways, int).reshape(-1, 3).T
+        zeros, values = np.zeros(len(ways), int), np.repeat([job.perf for job in jobs], 2)
+        return self._cells(zeros + position, source, target, zeros, zeros, load, values)
+
+    def _cells(self, *columns: np.ndarray) -> Cells:
+        row, source, target, source_rail, rail, together = (it.astype(int) for it in columns[:-1])
+        leaves = self.leaf[source], self.leaf[target]
+        return Cells(row, source, target, source_rail, rail, *leaves, together, columns[-1].astype(float))
+
+    @cached_property
+    def _flows(self) -> dict[str, np.ndarray]:
+        if "flows" in self.results.groups:
+            return {str(name): it.values for name, it in self.results.groups["flows"].variables.items()}
+        flows = list(self._flows_of_best_ranks())
+        columns = dict(zip(("task", *_CELL_COLUMNS), np.array(flows, float).reshape(-1, 8).T, strict=True))
+        unknown = np.full(len(flows), np.nan)
+        whole = {name: values if name == "rate" else values.astype(int) for name, values in columns.items()}
+        return whole | {
+            "latency_us": unknown,
+            "port_gbit_s": unknown,
+            "adapter": np.full(len(flows), "", object),
+        }
+
+    def _flows_of_best_ranks(self) -> list[tuple[float, ...]]:
+        """An export of format 1 has only each rank's better pair. No pair was faster than its slower rank's."""
+        best, rails = self.results.array("devices", "rank_perf"), self.results.labels("devices", "device")
+        return [
+            (job.task, position, source, target, rail, rail, 1, rate)
+            for position, row in enumerate(self.results.rows)
+            if row.pairs and row.node_count == 2 and best is not None and NVLINK not in row.transport
+            for job in self.rated_jobs(position)
+            for source, target in (job.nodes, job.nodes[::-1])
+            for rail, rate in zip(
+                rails, np.minimum(best[position, source], best[position, target]), strict=True
+            )
+        ]
+
+
+_CELL_COLUMNS = ("row", "source", "target", "source_rail", "rail", "together", "rate")

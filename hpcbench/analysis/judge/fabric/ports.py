@@ -1,0 +1,134 @@
+"""What the ports' rates allow, and whether the traffic took the path that they offer."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from hpcbench.analysis.finding import Evidence, Finding, Level
+from hpcbench.analysis.judge.fabric.cells import Norm, typical
+from hpcbench.analysis.judge.fabric.measured import Measured, Survey
+from hpcbench.cluster.hostlist import compress
+
+# A sound adapter carries over nine tenths of its port's rate.
+PORT_SHARE = 0.75
+# Where only the sum of a node's ports is known, it may include those for storage.
+_NODE_SHARE, _LEAST_RAILS = 0.5, 4
+
+
+def port_shares(survey: Survey) -> np.ndarray:
+    """Each flow's share of the slower of its two ports. NaN where that is not known, or not what limits it."""
+    cells = survey.cells
+    if survey.rough:
+        return np.full(len(cells), np.nan)
+    ports = np.full(
+        (max(cells.source.max(), cells.target.max()) + 1, max(cells.rail.max(), cells.source_rail.max()) + 1),
+        np.nan,
+    )
+    ports[cells.target, cells.rail] = np.where(survey.port_gbit_s > 0, survey.port_gbit_s / 8, np.nan)
+    return np.asarray(
+        cells.value / np.fmin(ports[cells.source, cells.source_rail], ports[cells.target, cells.rail])
+    )
+
+
+def best_port_share(
+    measured: Measured, survey: Survey, shares: np.ndarray, norm: Norm
+) -> tuple[float, float]:
+    """The share that the best rail reaches, and the least that it should. NaN where no rate is known."""
+    cells, known, row = survey.cells, np.isfinite(shares), survey.rows[0]
+    if known.any():
+        rails = np.unique(cells.rail[known])
+        return max(typical(shares[known & (cells.rail == rail)], 0.9) for rail in rails), PORT_SHARE
+    rates, gpus = (measured.results.array("hosts", name) for name in ("infiniband_gbit_s", "listed_gpus"))
+    if survey.rough or survey.by_nvlink or row.unit != "GB/s" or row.slots < _LEAST_RAILS or rates is None:
+        return np.nan, _NODE_SHARE
+    # On a part of a node's GPUs, only a part of its ports is used.
+    usable = (rates[cells.target] > 0) & (True if gpus is None else ~(gpus[cells.target] > row.slots))
+    ports = np.median(rates[cells.target[usable]]) / 8 if usable.any() else np.nan
+    return float(norm.healthy * row.slots / ports), _NODE_SHARE
+
+
+def under_port_rates(measured: Measured, survey: Survey, shares: np.ndarray, norm: Norm) -> Iterator[Finding]:
+    """Peers show a part that is slower than the rest. This shows that even the best is slow."""
+    share, least = best_port_share(measured, survey, shares, norm)
+    if share < least:
+        nodes = survey.cells.nodes(np.ones(len(survey.cells), bool))
+        yield Finding(
+            level="fail",
+            kind="under_floor",
+            part="fleet",
+            nodes=tuple(measured.hosts[node] for node in nodes),
+            benchmarks=tuple(row.name for row in survey.rows),
+            message=f"Even the best rail carries only {share:.0%} of its ports' rate, where {least:.0%} is the least.",
+            action="Look at what all nodes share: GPUDirect, PCIe ACS and width, NCCL's settings, and the MTU.",
+            evidence=(Evidence("port_share_pct", round(100 * share, 1), 100 * least, "%"),),
+        )
+
+
+def transport_findings(measured: Measured) -> list[Finding]:
+    """For every row whose GPUs talk through adapters, training included."""
+    rates = measured.results.array("hosts", "infiniband_gbit_s")
+    with_rdma = np.zeros(len(measured.hosts), bool) if rates is None else rates > 0
+    by_sockets, talking = _reported(measured, "transport", "Socket")
+    indirect, telling = _reported(measured, "gpudirect", "no")
+    sockets = _findings(
+        measured,
+        by_sockets & with_rdma,
+        talking,
+        Evidence("transport", "Socket", "RDMA"),
+        "NCCL sent over TCP sockets on {}, beside an active RDMA adapter.",
+        "Run `hpcbench doctor`. Look for a container without libibverbs or its network plugin, NCCL_IB_DISABLE, "
+        "or an NCCL_IB_HCA that matches nothing.",
+        "fail",
+    )
+    without_gpudirect = _findings(
+        measured,
+        indirect & ~by_sockets.any(axis=0),
+        telling,
+        Evidence("gpudirect", "no", "yes"),
+        "NCCL had no GPUDirect on {}, so data went through the host's memory.",
+        "Load nvidia-peermem, or use a driver with DMA-BUF. An adapter that is far from its GPU gets none either.",
+        # Some machines are built without it.
+        "watch",
+    )
+    return [*sockets, *without_gpudirect]
+
+
+def _reported(measured: Measured, reading: str, bad: str) -> tuple[np.ndarray, np.ndarray]:
+    """By row and node: whether any rank said `bad`, and whether any said anything."""
+    rows, texts = measured.results.rows, measured.results.array("devices", reading)
+    found, said = (np.zeros((len(rows), len(measured.hosts)), bool) for _ in range(2))
+    for position in measured.jobs if texts is not None and texts.dtype == object else ():
+        own = texts[position]  # type: ignore[index]
+        said[position] = (own != "").any(axis=1)
+        for text in set(own.ravel().tolist()):
+            if bad in text.split(","):
+                found[position] |= (own == text).any(axis=1)
+    return found, said
+
+
+def _findings(
+    measured: Measured,
+    found: np.ndarray,
+    said: np.ndarray,
+    evidence: Evidence,
+    message: str,
+    action: str,
+    level_for_all: Level,
+) -> Iterator[Finding]:
+    """One for the fleet where most of a row's nodes show it, and otherwise one for each node."""
+    rows = measured.results.rows
+    everywhere = 2 * found.sum(axis=1) > said.sum(axis=1)
+    common = found[everywhere].any(axis=0)
+    singles = [np.arange(len(common)) == node for node in np.flatnonzero(found.any(axis=0) & ~common)]
+    for chosen in [common] * bool(common.any()) + singles:
+        hosts = tuple(measured.hosts[node] for node in np.flatnonzero(chosen))
+        yield Finding(
+            level=level_for_all if chosen is common else "fail",
+            kind="transport",
+            part="fleet" if chosen is common and len(hosts) > 1 else "node",
+            nodes=hosts,
+            benchmarks=tuple(rows[at].name for at in np.flatnonzero(found[:, chosen].any(axis=1))),
+            message=message.format(compress(hosts) if len(hosts) < 9 else f"{len(hosts):,} nodes"),
+            action=action,
+            evidence=(evidence,),
+        )

@@ -1,0 +1,72 @@
+"""Holds rates between what a healthy card reaches and what its vendor says that none can pass."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from hpcbench.analysis.figures import Figures, figures_in, figures_of
+from hpcbench.analysis.finding import Level
+from hpcbench.analysis.judge.doubts import Doubts, doubts_of
+from hpcbench.analysis.judge.speed.healthy import HEALTHY, floor_test, healthy_rate
+from hpcbench.measure.peaks import peak_share
+from hpcbench.results.model import Results, RowResult
+
+FAULT_SHARE, DOUBT_SHARE = 0.75, 0.90
+# Published peaks are rounded, and a card may boost a little past the clock that they assume.
+_FAR_OVER_PEAK = 1.04
+# A precision with no figure of its own is taken to reach this much of bf16's share of the peak.
+_UNLISTED_PRECISION = 0.8
+
+
+def over_peak(results: Results, position: int) -> list[Doubts]:
+    row = results.rows[position]
+    test, figures = floor_test(row), figures_of(results, position)
+    if not (test and figures):
+        return []
+    if share := peak_share(row.model, test, 1):
+        peak = 100 / share["peak_share_pct"]
+    elif figures := figures_in(results, position, "devices", "peak_share_pct"):
+        peak = 100
+    else:
+        return []
+    over, far_over = (figures.values > share * peak for share in (1.02, _FAR_OVER_PEAK))
+    everywhere = over.mean() >= 0.9 and _is_fleet(figures, over, 4)
+    return [
+        *doubts_of(figures, far_over, peak, "fail", "too_fast", "peak", everywhere=everywhere),
+        *doubts_of(figures, over & ~far_over, peak, "watch", "too_fast", "peak", everywhere=everywhere),
+    ]
+
+
+def floor_of(results: Results, position: int) -> tuple[Figures, float] | None:
+    """The row's figures that have a healthy value to be held against, and that value."""
+    row = results.rows[position]
+    if (healthy := healthy_rate(row)) and (figures := figures_of(results, position)):
+        return figures, healthy.rate
+    if (share := _healthy_share(row)) and (
+        figures := figures_in(results, position, "devices", "peak_share_pct")
+    ):
+        return figures, share
+    return None
+
+
+def _healthy_share(row: RowResult) -> float | None:
+    bf16 = HEALTHY.get(row.model, {}).get("bf16")
+    if not bf16 or row.workload != "matmul" or not floor_test(row):
+        return None
+    return _UNLISTED_PRECISION * peak_share(row.model, "bf16", bf16.rate).get("peak_share_pct", 0)
+
+
+def under_healthy(figures: Figures, healthy: float) -> Iterator[Doubts]:
+    failed, doubted = (figures.values < share * healthy for share in (FAULT_SHARE, DOUBT_SHARE))
+    # Where a line runs through the crowd, those that happen to lie under it are no culprits.
+    crowd = figures.values >= figures.norm.limit
+    cases: list[tuple[Level, np.ndarray, int]] = [("fail", failed, 4), ("watch", doubted & ~failed, 2)]
+    for level, amiss, fewest_nodes in cases:
+        shared = _is_fleet(figures, amiss & crowd, fewest_nodes) and (
+            level == "watch" or doubted.mean() >= 0.9
+        )
+        yield from doubts_of(figures, amiss, healthy, level, "under_floor", "healthy", everywhere=shared)
+
+
+def _is_fleet(figures: Figures, amiss: np.ndarray, fewest_nodes: int) -> bool:
+    return bool(amiss.any() and len(np.unique(figures.nodes[amiss])) >= fewest_nodes)
