@@ -235,8 +235,8 @@ def _warnings(fit: Fit, request: Request) -> Iterator[str]:
     card = min((mib for mib in (request.gpu_memory_mib, fit.node_class.gpu_memory_mib) if mib), default=None)
     if wanted and card and wanted > card and row.gpus_per_node and not (row.tiny or row.auto_batch):
         yield (
-            f"{row.name} needs at least {wanted / 1024:.3g} GiB of GPU memory, and would have {card / 1024:.3g}. "
-            "It will probably run out: try --auto-batch, or --exclude it."
+            f"{row.name} takes {wanted / 1024:.3g} GiB of GPU memory, and would have {card / 1024:.3g}. "
+            "It may run out: try --auto-batch, or --exclude it."
         )
     measuring = Measure(**row.measure).longest_seconds
     if not row.external and not fit.needs.seconds and measuring >= row.max_duration_s:

@@ -276,7 +276,8 @@ def _obstacle(
 
 
 def _too_large(row: Row, needs: Needs, on: NodeClass) -> str | None:
-    wanted, least = needs.gpu_memory_mib, needs.least_gpu_memory_mib
+    stated = (needs.gpu_memory_mib, needs.least_gpu_memory_mib)
+    wanted, least = ((mib or 0) / needs.gpu_memory_slack for mib in stated)
     usable = (row.gpu_memory_mib, on.gpu_memory_mib and on.gpu_memory_mib - CARD_OVERHEAD_MIB)
     room = min((mib for mib in usable if mib), default=None)
     if (

@@ -80,6 +80,8 @@ class Needs:
     obstacle: str | None = None
     # The variables in which it finds its keys. They are refused under `env`, which is stored.
     secrets: tuple[str, ...] = ()
+    # The stated GPU memory over what its tensors take. The allocator can give the rest up, so that skips no row.
+    gpu_memory_slack: float = 1.0
 
 
 @dataclass(frozen=True)

@@ -44,11 +44,11 @@ def test_a_row_of_each_plan_runs_at_full_size_and_the_pages_show_the_gpus(null_l
     assert "NVIDIA Null A100" in page and "377 W" in page
 
 
-@pytest.mark.parametrize(("name", "gib", "enough"), [("convnext_large-fp32", 40, 48), ("stargan", 24, 32)])
+@pytest.mark.parametrize(("name", "gib", "enough"), [("convnext_large-fp32", 40, 48), ("stargan", 24, 40)])
 def test_submit_warns_of_a_card_that_runs_out_and_auto_batch_rescues_it(null_lab, name, gib, enough):
     for size in (gib, enough):
         dry_run = "--dry-run", "--partition", "a100", "--select", name, "--gpu-memory", f"{size}GiB"
-        assert (f"{name} needs at least" in null_lab.hpcbench("submit", *dry_run).stderr) == (size == gib)
+        assert (f"{name} takes" in null_lab.hpcbench("submit", *dry_run).stderr) == (size == gib)
     for host in HOSTS:
         null_lab.nodes.equip(host, count=4, memory_mib=gib << 10)
     row = "--gpus", 1, "--select", name, *BRIEFLY

@@ -15,9 +15,12 @@ OPTIMIZER_STATES = {"sgd": 0, "momentum": 1, "adam": 2, "adamw": 2}
 _GATHERED_SHARE = 0.15
 
 
+# Training frees blocks of many sizes, so the allocator holds about an eighth more than the tensors take.
+TRAINING_SLACK = 1.12
+
+
 def reserved_mib(tensors_mib: float) -> int:
-    """Training frees blocks of many sizes, so the allocator holds about an eighth more than the tensors take."""
-    return int(1.12 * tensors_mib)
+    return int(TRAINING_SLACK * tensors_mib)
 
 
 class SampleMib(NamedTuple):

@@ -3,7 +3,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from hpcbench.inputs.strict import Count
-from hpcbench.workloads.common.gpu_memory import SampleMib, training_mib
+from hpcbench.workloads.common.gpu_memory import TRAINING_SLACK, SampleMib, training_mib
 from hpcbench.workloads.common.options import ModelOptions, Precision, changed
 from hpcbench.workloads.definition import Definition, Needs, Place
 
@@ -47,7 +47,7 @@ def _needs(options: DitOptions, place: Place) -> Needs:
         training_mib(each, place, _parameters(options), sample)
         for each in (options, changed(options, batch_size=1))
     )
-    return Needs(cpus=2, gpu_memory_mib=wanted, least_gpu_memory_mib=least)
+    return Needs(cpus=2, gpu_memory_mib=wanted, least_gpu_memory_mib=least, gpu_memory_slack=TRAINING_SLACK)
 
 
 definition = Definition(

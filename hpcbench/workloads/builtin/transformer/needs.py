@@ -6,7 +6,13 @@ from typing import Any
 
 from hpcbench.workloads.builtin.transformer.options import TransformerOptions
 from hpcbench.workloads.common.decoders import Decoder, Mixture
-from hpcbench.workloads.common.gpu_memory import OPTIMIZER_STATES, SampleMib, reserved_mib, training_mib
+from hpcbench.workloads.common.gpu_memory import (
+    OPTIMIZER_STATES,
+    TRAINING_SLACK,
+    SampleMib,
+    reserved_mib,
+    training_mib,
+)
 from hpcbench.workloads.common.hf_options import PRESETS
 from hpcbench.workloads.common.options import changed
 from hpcbench.workloads.definition import Needs, Place
@@ -30,7 +36,9 @@ def needs(options: TransformerOptions, place: Place) -> Needs:
         if isinstance(shape, Mixture) and not options.expert_parallel:
             return basic
         wanted, least = (_decoder_mib(o, shape, place) for o in (options, changed(options, batch_size=1)))
-        return replace(basic, gpu_memory_mib=wanted, least_gpu_memory_mib=least)
+        return replace(
+            basic, gpu_memory_mib=wanted, least_gpu_memory_mib=least, gpu_memory_slack=TRAINING_SLACK
+        )
     preset = options.preset
     if not preset or options.activation_checkpointing or options.lora_rank or options.tensor_parallel != 1:
         return basic
