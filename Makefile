@@ -6,7 +6,7 @@ BENCHMARKS ?= $(basename $(notdir $(wildcard benchmarks/[a-z]*.py)))
 # Without cached bytecode, every command compiles the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint test-gpu test-apptainer bench demo-cluster
+.PHONY: run test test-quick lint test-gpu test-apptainer bench demo-cluster
 
 run: $(VENV)/installed
 	$(BIN)/hpcbench run --config smoke
@@ -16,6 +16,10 @@ test: lint
 	tests/install-system-packages
 	tests/storage/install-s3-server
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile -rs
+
+test-quick: lint
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -q -m "not slurm and not browser" \
+		$(addprefix tests/,analysis cluster inputs measure operations plan released report results suite)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -30,6 +34,7 @@ test-apptainer: $(VENV)/installed-dev
 	$(BIN)/pytest -m apptainer -rs tests/end_to_end/test_apptainer.py
 
 bench: $(VENV)/installed-dev
+	tests/storage/install-s3-server
 	@missed=0; for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name || missed=1; done; exit $$missed
 
 demo-cluster: $(VENV)/installed

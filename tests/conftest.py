@@ -23,6 +23,13 @@ for number in (signal.SIGINT, signal.SIGHUP):
 ROOT = Path(__file__).resolve().parent.parent
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"lab", "null_lab"} & set(item.fixturenames):
+            item.add_marker("slurm")
+
+
 @pytest.fixture(autouse=True)
 def _no_user_settings(monkeypatch):
     for name in list(os.environ):
