@@ -4,7 +4,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.analysis.judge.fabric.network import (
+from benchmarks._harness import Goals
+from hpcbench.analysis.judge.fabric import fabric_findings
+from hpcbench.records.run_folder import Base
+from tests.analysis.fabric.network import (
     ALL,
     FAULTS,
     Network,
@@ -14,10 +17,6 @@ from tests.analysis.judge.fabric.network import (
     system_of,
     with_fault,
 )
-
-from benchmarks._harness import Goals
-from hpcbench.analysis.judge.fabric import fabric_findings
-from hpcbench.records.run_folder import Base
 
 SEEDS = range(20)
 

@@ -3,7 +3,6 @@ from collections import Counter
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tests.analysis.judge.fabric.network import leaves_of, system_of
 
 from hpcbench.cluster.system import System
 from hpcbench.launch.orders import new_manifest
@@ -12,6 +11,7 @@ from hpcbench.operations.dry_run import describe_submissions, node_minutes, node
 from hpcbench.plan.planner import make_plan
 from hpcbench.plan.request import Request
 from hpcbench.suite.loading import load_suite
+from tests.analysis.fabric.network import leaves_of, system_of
 
 FABRIC = load_suite("fabric")
 

@@ -2,11 +2,11 @@ import re
 from pathlib import Path
 
 import pytest
-from tests.analysis.judge.fabric.network import ALL, Network, recorded_sweep, system_of
 
 from hpcbench.analysis.judge.diagnose import diagnose
 from hpcbench.report.html.fabric_view import fabric_view
 from hpcbench.results import netcdf
+from tests.analysis.fabric.network import ALL, Network, recorded_sweep, system_of
 from tests.in_process import call
 
 

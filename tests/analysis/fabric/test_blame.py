@@ -5,7 +5,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tests.analysis.judge.fabric.network import (
+
+from hpcbench.analysis.judge.fabric import fabric_findings, innocent_partners, judged_rows
+from hpcbench.analysis.judge.fabric.graph import medians_by
+from hpcbench.records.run_folder import Base
+from tests.analysis.fabric.network import (
     ALL,
     FAULTS,
     Network,
@@ -15,10 +19,6 @@ from tests.analysis.judge.fabric.network import (
     system_of,
     with_fault,
 )
-
-from hpcbench.analysis.judge.fabric import fabric_findings, innocent_partners, judged_rows
-from hpcbench.analysis.judge.fabric.graph import medians_by
-from hpcbench.records.run_folder import Base
 
 FLEET, SMALL = tuple(leaves_of(128)), (8,) * 5
 
