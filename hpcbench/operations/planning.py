@@ -17,6 +17,7 @@ from hpcbench.launch.orders import default_run_name, new_manifest
 from hpcbench.launch.slurm import never_starts, rotation, site
 from hpcbench.launch.slurm.jobs import context_of
 from hpcbench.operations.choices import Choices
+from hpcbench.plan.covering import MOST_PARTNERS
 from hpcbench.plan.nodes import by_reason
 from hpcbench.plan.planner import RunPlan, make_plan
 from hpcbench.plan.request import Request
@@ -85,6 +86,7 @@ def _survey(
         each_node=scope.each_node,
         idle=scope.idle,
         partners=scope.partners,
+        turn=len(base.runs()) if scope.partners else 0,
     )
     system, request = site.survey(given, request, offline=offline)
     return system, rotation.capped(base, system, request, scope.max_nodes) if scope.max_nodes else request
@@ -129,7 +131,7 @@ def plan_for_machines(
     system = choices.plan.read_system()
     across_nodes = any(benchmark.plan == "multinode" for benchmark in benchmarks)
     # Each machine is asked what it has, so only the few that a test across nodes can use are borrowed.
-    request = replace(request, partners=scope.partners[:2] if across_nodes else ())
+    request = replace(request, partners=scope.partners[:MOST_PARTNERS] if across_nodes else ())
     machines = find_machines(system, request.nodelist + request.partners, policy, request.on_cpu, folders)
     plan = make_plan(benchmarks, machines.system, request)
     details = {"launcher": machines.launcher, "shared_nodes": machines.shared_nodes, "suite": suite}

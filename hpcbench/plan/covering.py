@@ -3,9 +3,9 @@
 However many nodes there are, each takes part in only a few.
 """
 
-import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 from itertools import chain, combinations, islice
 from typing import TypeVar
 
@@ -16,7 +16,8 @@ Item = TypeVar("Item")
 
 # The leaf of the nodes whose switch is not known.
 UNKNOWN = ""
-_SEED = 0
+# The partners of a node in doubt. Without leaves it has no others, and two may both lie behind slow paths.
+_PARTNERS, MOST_PARTNERS = 2, 4
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,14 @@ class Layout:
     spares: Mapping[str, Hosts]
 
     @classmethod
-    def of(cls, subjects: Iterable[str], spares: Iterable[str], switches: Mapping[str, str]) -> "Layout":
-        return cls(_by_leaf(subjects, switches), _by_leaf(spares, switches))
+    def of(
+        cls, subjects: Iterable[str], spares: Iterable[str], switches: Mapping[str, str], turn: int
+    ) -> "Layout":
+        """Each `turn` borrows other spares."""
+        lent = {
+            leaf: _mixed(hosts, turn) if turn else hosts for leaf, hosts in _by_leaf(spares, switches).items()
+        }
+        return cls(_by_leaf(subjects, switches), lent)
 
     def all_on(self, leaf: str) -> Hosts:
         return self.subjects.get(leaf, ()) + self.spares.get(leaf, ())
@@ -51,8 +58,14 @@ def _by_leaf(hosts: Iterable[str], switches: Mapping[str, str]) -> dict[str, Hos
     for host in hosts:
         found.setdefault(switches.get(host, UNKNOWN), []).append(host)
     # Neighbours by name mostly share a switch, so they would leave the paths between switches untried.
-    random.Random(_SEED).shuffle(found.get(UNKNOWN, []))
-    return {leaf: tuple(members) for leaf, members in found.items()}
+    return {
+        leaf: _mixed(members, 0) if leaf == UNKNOWN else tuple(members) for leaf, members in found.items()
+    }
+
+
+def _mixed(hosts: Iterable[str], turn: int) -> Hosts:
+    """Any few of them keep their order, so a retest repeats its sweep's pairs."""
+    return tuple(sorted(hosts, key=lambda host: sha256(f"{turn} {host}".encode()).digest()))
 
 
 def ring_of_pairs(items: Sequence[Item]) -> list[tuple[Item, ...]]:
@@ -66,32 +79,32 @@ def ring_of_pairs(items: Sequence[Item]) -> list[tuple[Item, ...]]:
 def pairs_in_one_ring(layout: Layout) -> list[Hosts]:
     """The ring goes through one leaf after another."""
     spares = [layout.spares.get(leaf, ()) for leaf in layout.leaves]
-    return _with_partners(_joined(layout.subjects.values()), _joined(spares))
+    return _with_partners(_joined(layout.subjects.values()), _joined(spares), MOST_PARTNERS)
 
 
 def pairs_within_leaves(layout: Layout) -> list[Hosts]:
     """Nodes that are alone on their leaves must do with each other, or with nodes of other leaves."""
     pairs, lonely = list[Hosts](), list[str]()
     for leaf, subjects in layout.subjects.items():
-        own = _with_partners(subjects, layout.spares.get(leaf, ()))
+        own = _with_partners(
+            subjects, layout.spares.get(leaf, ()), _PARTNERS if layout.can_cross else MOST_PARTNERS
+        )
         pairs += own
         lonely += () if own else subjects
     others = _joined(layout.spares.values()) or _joined(layout.subjects.values())
     alone = set(lonely)
-    return pairs + _with_partners(lonely, [host for host in others if host not in alone])
+    return pairs + _with_partners(lonely, [host for host in others if host not in alone], _PARTNERS)
 
 
-def _with_partners(subjects: Sequence[str], spares: Sequence[str]) -> list[Hosts]:
-    """Nodes in doubt meet each other, which repeats a slow link, and two healthy partners each."""
-    if len(subjects) == 1:
-        return ring_of_pairs([*subjects, *spares[:2]])
-    partners = spares[: len(subjects)]
+def _with_partners(subjects: Sequence[str], spares: Sequence[str], each: int) -> list[Hosts]:
+    """Nodes in doubt meet each other, which repeats a slow link, and healthy partners, which show their own speed."""
+    partners = spares[: max(each, len(subjects))] if subjects else ()
     borrowed = [
         (subject, partners[(at + step) % len(partners)])
-        for step in range(min(2, len(partners)))
-        for at, subject in enumerate(subjects[: len(partners)])
+        for step in range(min(each, len(partners)))
+        for at, subject in enumerate(subjects[: each * len(partners)])
     ]
-    return ring_of_pairs(subjects) + borrowed
+    return ring_of_pairs(subjects) + borrowed + ring_of_pairs(partners)
 
 
 def waves_across_leaves(layout: Layout, most_nodes: int | None) -> list[Wave]:

@@ -24,7 +24,9 @@ def with_partners(pool: Pool, system: System, request: Request) -> Pool:
         return pool
 
 
-def layout_for(own: NodeClass, pool: Pool, wider: Pool, *, pairs: bool) -> tuple[NodeClass, Layout]:
+def layout_for(
+    own: NodeClass, pool: Pool, wider: Pool, turn: int, *, pairs: bool
+) -> tuple[NodeClass, Layout]:
     """The class's nodes among their partners, and what all of those can give to a job."""
     first = own.hosts[0]
     like = wider.everything if own is pool.everything else next(c for c in wider.classes if first in c.hosts)
@@ -33,7 +35,7 @@ def layout_for(own: NodeClass, pool: Pool, wider: Pool, *, pairs: bool) -> tuple
         like = _common(like, max(others, key=lambda other: _likeness(like, other)))
     switches = {node.name: node.switch for node in wider.nodes if node.switch}
     subjects = set(own.hosts)
-    layout = Layout.of(own.hosts, (host for host in like.hosts if host not in subjects), switches)
+    layout = Layout.of(own.hosts, (host for host in like.hosts if host not in subjects), switches, turn)
     return replace(like, name=own.name), layout
 
 

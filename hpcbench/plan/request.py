@@ -21,6 +21,8 @@ class Request:
     each_node: bool = False
     # Healthy nodes outside `nodelist` that tests across nodes may borrow. Nothing else runs on them.
     partners: tuple[str, ...] = ()
+    # With another number, others of them are borrowed.
+    turn: int = 0
     # Only the nodes that are free now.
     idle: bool = False
     # False where the nodes are already ours: this machine, an allocation, SSH hosts.

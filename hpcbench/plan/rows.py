@@ -58,7 +58,7 @@ def fit_benchmark(benchmark: Benchmark, pool: Pool, wider: Pool, request: Reques
         counts = [len(on.hosts) if n == "all" else n for n in benchmark.node_counts]
         layout = None
         if request.each_node and (entry.pairs or grouped):
-            on, layout = layout_for(on, pool, wider, pairs=entry.pairs)
+            on, layout = layout_for(on, pool, wider, request.turn, pairs=entry.pairs)
             counts = [covering.group_size(layout, n, within=entry.leaves == "within") for n in counts]
         for nodes in dict.fromkeys(counts):
             # A group may have been made smaller, and must not pass for the size that a contract names.

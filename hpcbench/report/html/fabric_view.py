@@ -7,10 +7,10 @@ from itertools import groupby
 import numpy as np
 
 from hpcbench.analysis.finding import Finding
-from hpcbench.analysis.judge.fabric.cells import NO_LEAF, Cells, Norm
-from hpcbench.analysis.judge.fabric.graph import best_of_each
+from hpcbench.analysis.judge.fabric import judge_fabric
 from hpcbench.analysis.judge.fabric.measured import Measured, Survey
-from hpcbench.analysis.judge.fabric.uplinks import Meetings, expected_across
+from hpcbench.analysis.judge.fabric.rates import NO_LEAF, LinkLimits, PairRates
+from hpcbench.analysis.judge.fabric.uplinks import meetings_of, standard_across
 from hpcbench.analysis.verdict import Verdict
 from hpcbench.cluster.hostlist import compress
 from hpcbench.results.model import Results
@@ -26,7 +26,7 @@ _MOST_SLOW_NAMED = 4
 class Meeting:
     source: int
     target: int
-    # Its slowest rail's median pair, as a share of the usual rate.
+    # Its slowest rail's median pair, as a share of the standard.
     share: float
     state: str
     rail: int
@@ -66,7 +66,9 @@ class Block:
 @dataclass(frozen=True)
 class Drawing:
     rows: list[str]
-    usual: float
+    standard: float
+    # As a share of it: under this, an adapter or a leaf is doubtful.
+    limit: float
     unit: str
     rails: list[int]
     # Each leaf's name, and whether a finding blames it.
@@ -90,78 +92,77 @@ class Drawing:
 
 def fabric_view(results: Results, verdict: Verdict) -> list[Drawing] | None:
     """One drawing for each kind of node. Other pair rows are drawn only where the fabric's own did not run."""
-    measured = Measured(results)
-    paired = [survey for survey in measured.surveys if not survey.within_nodes]
-    own = [survey for survey in paired if survey.rows[0].workload == "fabric"] or paired
+    fabric = judge_fabric(results)
+    paired = [
+        (survey, limits) for survey, limits in fabric.surveys if limits.standard and not survey.within_nodes
+    ]
+    own = [it for it in paired if it[0].rows[0].workload == "fabric"] or paired
     faults = [finding for finding in verdict.findings if finding.level != "note"]
-    normed = ((survey, Norm.of(survey.cells, rough=survey.rough)) for survey in own)
-    return [_drawing(measured, survey, norm, faults) for survey, norm in normed if norm.healthy > 0] or None
+    return [_drawing(fabric.measured, survey, limits, faults) for survey, limits in own] or None
 
 
 def rail_figures(results: Results) -> list[tuple[int, str, str, np.ndarray]]:
     """For each row with flows: its position, a label, its unit, and each adapter's best rate by node and rail."""
     figures = []
     for survey in Measured(results).surveys:
-        for position in np.unique(survey.cells.row).tolist():
-            best = _best_by_adapter(survey.cells.where(survey.cells.row == position), len(results.hosts))
+        for position in np.unique(survey.rates.row).tolist():
+            best = _best_by_adapter(survey.rates.where(survey.rates.row == position), len(results.hosts))
             figures.append((position, "with its best partner", results.rows[position].unit, best))
     return figures
 
 
-def _best_by_adapter(cells: Cells, nodes: int) -> np.ndarray:
-    width = int(max(cells.rail.max(), cells.source_rail.max())) + 1
-    ends = cells.source * width + cells.source_rail, cells.target * width + cells.rail
-    return best_of_each(*ends, cells.value, nodes * width).reshape(nodes, width)
+def _best_by_adapter(rates: PairRates, nodes: int) -> np.ndarray:
+    return np.pad(rates.best, ((0, nodes - len(rates.best)), (0, 0)), constant_values=np.nan)
 
 
-def _drawing(measured: Measured, survey: Survey, norm: Norm, faults: list[Finding]) -> Drawing:
-    cells, blamed = survey.cells, {finding.switch for finding in faults}
-    leaves = np.setdiff1d(np.union1d(cells.source_leaf, cells.target_leaf), [NO_LEAF]).tolist()
-    rails = np.unique(cells.rail).tolist()
+def _drawing(measured: Measured, survey: Survey, limits: LinkLimits, faults: list[Finding]) -> Drawing:
+    rates, blamed = survey.rates, {finding.switch for finding in faults}
+    leaves = np.setdiff1d(np.union1d(rates.source_leaf, rates.target_leaf), [NO_LEAF]).tolist()
+    rails = np.unique(rates.rail).tolist()
     planned = measured.results.array("hosts", "n")
     assert planned is not None
-    nodes = np.flatnonzero(planned[np.unique(cells.row)].any(axis=0))
-    shares = _best_by_adapter(cells, len(measured.hosts))[:, rails] / norm.healthy
+    nodes = np.flatnonzero(planned[np.unique(rates.row)].any(axis=0))
+    shares = _best_by_adapter(rates, len(measured.hosts))[:, rails] / limits.standard
     return Drawing(
         rows=[row.name for row in survey.rows],
-        usual=norm.healthy,
+        standard=limits.standard,
+        limit=limits.part,
         unit=survey.rows[0].unit,
         rails=rails,
         leaves=[(measured.switches[leaf], measured.switches[leaf] in blamed) for leaf in leaves],
-        meetings=_meetings(_between_sound_adapters(measured, cells, faults), leaves, norm)
+        meetings=_meetings(_between_sound_adapters(measured, rates, faults), leaves, limits)
         if len(leaves) > 1
         else [],
-        blocks=list(_blocks(measured, nodes, shares, norm, blamed)),
+        blocks=list(_blocks(measured, nodes, shares, limits, blamed)),
     )
 
 
-def _between_sound_adapters(measured: Measured, cells: Cells, faults: list[Finding]) -> Cells:
+def _between_sound_adapters(measured: Measured, rates: PairRates, faults: list[Finding]) -> PairRates:
     """On a small leaf, one slow adapter would otherwise be drawn as a slow leaf."""
-    faulty = np.zeros((len(measured.hosts), max(cells.rail.max(), cells.source_rail.max()) + 1), bool)
-    host_at = {host: at for at, host in enumerate(measured.hosts)}
-    pair_rows = {row.name for row in measured.results.rows if row.pairs}
+    faulty = np.zeros((len(measured.hosts), rates.shape[1]), bool)
+    host_at, pair_rows = measured.host_at, {row.name for row in measured.results.rows if row.pairs}
     for finding in faults:
         if finding.part in ("nic", "node") and pair_rows.intersection(finding.benchmarks):
             rails = finding.rail is None or np.arange(faulty.shape[1]) == finding.rail
             faulty[[host_at[node] for node in finding.nodes if node in host_at]] |= rails
-    return cells.where(~(faulty[cells.source, cells.source_rail] | faulty[cells.target, cells.rail]))
+    return rates.where(~(faulty[rates.source, rates.source_rail] | faulty[rates.target, rates.rail]))
 
 
-def _states(shares: np.ndarray, norm: Norm) -> np.ndarray:
+def _states(shares: np.ndarray, limits: LinkLimits) -> np.ndarray:
     return np.select(
-        [np.isnan(shares), shares < norm.sure, shares < norm.part], ["none", "slow", "doubt"], "fine"
+        [np.isnan(shares), shares < limits.sure, shares < limits.part], ["none", "slow", "doubt"], "fine"
     )
 
 
-def _meetings(cells: Cells, leaves: list[int], norm: Norm) -> list[Meeting]:
-    placed = cells.where((cells.source_leaf != NO_LEAF) & (cells.target_leaf != NO_LEAF))
-    all_, crossing = Meetings.of(placed), Meetings.of(placed.where(placed.crossing))
+def _meetings(rates: PairRates, leaves: list[int], limits: LinkLimits) -> list[Meeting]:
+    placed = rates.where((rates.source_leaf != NO_LEAF) & (rates.target_leaf != NO_LEAF))
+    all_, crossing = meetings_of(placed), meetings_of(placed.where(placed.crossing))
     # Where no pair got across at all, they are all slow, and not alike.
-    across = expected_across([crossing], norm) or norm.healthy
-    shares = all_.value / norm.healthy
-    states = _states(np.where(all_.source == all_.target, shares, all_.value / across), norm)
+    across = standard_across([crossing], limits) or limits.standard
+    shares = all_.value / limits.standard
+    states = _states(np.where(all_.source == all_.target, shares, all_.value / across), limits)
     # As slow as every other meeting, which is the fabric's doing and no one leaf's.
-    states = np.where((states == "fine") & (shares < norm.part), "narrow", states)
+    states = np.where((states == "fine") & (shares < limits.path), "narrow", states)
     position, worst = {leaf: at for at, leaf in enumerate(leaves)}, {}
     for at in np.argsort(-shares).tolist():
         place = position[all_.source[at]], position[all_.target[at]]
@@ -170,9 +171,9 @@ def _meetings(cells: Cells, leaves: list[int], norm: Norm) -> list[Meeting]:
 
 
 def _blocks(
-    measured: Measured, nodes: np.ndarray, shares: np.ndarray, norm: Norm, blamed: set[str | None]
+    measured: Measured, nodes: np.ndarray, shares: np.ndarray, limits: LinkLimits, blamed: set[str | None]
 ) -> Iterator[Block]:
-    states = _states(shares, norm)
+    states = _states(shares, limits)
     for leaf in np.unique(measured.leaf[nodes]).tolist():
         own = nodes[measured.leaf[nodes] == leaf]
         name = "" if leaf == NO_LEAF else measured.switches[leaf]

@@ -146,6 +146,21 @@ class Network:
         return min(self.sending[nodes].min(), self.receiving[nodes].min(), self.inside[nodes].min(), uplinks)
 
 
+# Only what a table of pairs can stand for.
+PAIRS_ONLY = tuple(
+    f"{name}.enabled=false"
+    for name in ("adapters", "all-reduce-within-leaves", "all-reduce-across-leaves", "all-reduce-fleet")
+)
+
+
+def drawn_from(table, recorded):
+    """Each pair has the table's share of the healthy rate, by its nodes' numbers. No port's rate is known."""
+    flows, number = recorded.groups["flows"], np.array([int(host[1:]) for host in recorded.hosts])
+    rates = HEALTHY_GB_S * table[number[flows["source"].values], number[flows["target"].values]]
+    flows = flows.assign(rate=("flow", rates), port_gbit_s=("flow", np.full(len(rates), np.nan)))
+    return replace(recorded, groups=recorded.groups | {"flows": flows})
+
+
 def named(findings, *levels):
     """What the findings blame: the part, and the node, rail and leaf where there is one."""
     return {

@@ -12,6 +12,7 @@ from hpcbench.records.run_folder import Base
 from tests.analysis.fabric.network import (
     ALL,
     FAULTS,
+    PAIRS_ONLY,
     Network,
     leaves_of,
     named,
@@ -121,13 +122,13 @@ def test_a_long_latency_is_blamed_like_a_low_rate(judge):
 
 
 def test_where_two_causes_fit_both_are_said(judge):
-    [pair] = judge(Network.healthy(2, rails=1).slow(0, 0, 0.5), rails=1)
+    [pair] = judge(Network.healthy(2, rails=1).slow(0, 0, 0.5), rails=1, settings=PAIRS_ONLY)
     assert pair.part == "fleet" and pair.nodes == ("n0000", "n0001") and "ports' rate" in pair.message
     [lone] = judge(Network.healthy(8, 8, 1).slow(16, 0, 0.7))
     assert (
         lone.part == "nic"
         and "that leaf's uplinks would explain it" in lone.message
-        and "tells" in lone.action
+        and "tells" in lone.message
     )
     [two] = judge(Network.healthy(8, 8).slow_uplinks(0, ALL, 0.5))
     assert "oversubscribed" in two.message and "leaf0 and leaf1 alone" in two.message
@@ -164,7 +165,7 @@ def test_every_job_is_held_to_a_floor(judge, row):
     network.noise = 0.001
     assert not judge(network, floors={row: 360})
     assert named(judge(network, floors={row: 370})) == {("fleet", None, None, None)}
-    [finding] = judge(network.slow(9, ALL, 0.96), floors={row: 360})
+    [finding] = [it for it in judge(network.slow(9, ALL, 0.96), floors={row: 360}) if it.level == "fail"]
     assert (finding.level, finding.kind) == ("fail", "under_floor") and "n0009" in finding.nodes
 
 

@@ -2,60 +2,82 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hpcbench.analysis.finding import LEVELS, Finding
-from hpcbench.analysis.judge.fabric import groups, ports
 from hpcbench.analysis.judge.fabric.cause import Cause
-from hpcbench.analysis.judge.fabric.cells import NO_LEAF, Cells, Norm
-from hpcbench.analysis.judge.fabric.measured import Measured, is_fabric
+from hpcbench.analysis.judge.fabric.groups import Groups
+from hpcbench.analysis.judge.fabric.measured import Measured, Survey, is_fabric
 from hpcbench.analysis.judge.fabric.pairs import Pairs
+from hpcbench.analysis.judge.fabric.ports import transport_findings
+from hpcbench.analysis.judge.fabric.rates import NO_LEAF, LinkLimits, PairRates
 from hpcbench.cluster.hostlist import compress
 from hpcbench.results.model import Results
 
-__all__ = ["fabric_findings", "innocent_partners", "is_fabric", "judged_rows"]
+__all__ = [
+    "FabricVerdict",
+    "fabric_findings",
+    "innocent_partners",
+    "is_fabric",
+    "judge_fabric",
+    "judged_rows",
+]
+
+
+@dataclass(frozen=True)
+class FabricVerdict:
+    findings: list[Finding]
+    # By row whose speed was held to a limit: the hosts that met it on every rail, and that no finding names there.
+    vouched: dict[str, set[str]]
+    # For the drawing.
+    measured: Measured
+    surveys: list[tuple[Survey, LinkLimits]]
+
+    @property
+    def judged(self) -> set[str]:
+        return set(self.vouched)
+
+
+def judge_fabric(
+    results: Results,
+    sweep: Results | None = None,
+    floors: Mapping[str, float] | None = None,
+    allowance: float | None = None,
+) -> FabricVerdict:
+    """`sweep` is the run that this one retests. `floors` has, by row, the least rate of every pair or group."""
+    measured, before = Measured(results), Measured(sweep) if sweep else None
+    transport = transport_findings(measured)
+    off_their_path = [
+        Cause("node", PairRates.none(), tuple(measured.host_at[host] for host in finding.nodes), 0, 1)
+        for finding in transport
+        if finding.level == "fail"
+    ]
+    pairs = Pairs(measured, before, allowance, off_their_path)
+    pairs.judge(floors or {})
+    of_pairs, groups = pairs.findings, Groups(measured, before, pairs.causes)
+    if any(finding.part == "fleet" and finding.level == "fail" for finding in transport):
+        of_pairs = [it for it in of_pairs if it.evidence[0].reading != "port_share_pct"]
+    findings = _each_part_once([*transport, *of_pairs, *groups.findings(floors or {}), *_unfilled(measured)])
+    vouched = {
+        results.rows[row].name: {measured.hosts[node] for node in nodes}
+        for row, nodes in (groups.sound | pairs.sound).items()
+    }
+    for finding in (it for it in findings if it.level != "note"):
+        for row in vouched.keys() & finding.benchmarks:
+            vouched[row] -= set(finding.nodes)
+    return FabricVerdict(findings, vouched, measured, pairs.limits)
 
 
 def fabric_findings(
     results: Results, sweep: Results | None = None, floors: Mapping[str, float] | None = None
 ) -> list[Finding]:
-    """`sweep` is the run that this one retests. `floors` has, by row, the least rate of every pair or group."""
-    measured, before = Measured(results), Measured(sweep) if sweep else None
-    if not measured.jobs:
-        return []
-    transport = ports.transport_findings(measured)
-    host_at = {host: at for at, host in enumerate(measured.hosts)}
-    off_their_path = [
-        Cause("node", Cells.none(), tuple(host_at[host] for host in finding.nodes), 0, 1)
-        for finding in transport
-        if finding.level == "fail"
-    ]
-    pairs = Pairs(measured, before, off_their_path)
-    of_pairs = pairs.findings(floors or {})
-    if any(finding.part == "fleet" and finding.level == "fail" for finding in transport):
-        of_pairs = [it for it in of_pairs if it.evidence[0].reading != "port_share_pct"]
-    of_groups = groups.group_findings(measured, before, pairs.causes, floors or {})
-    return _each_part_once(
-        [*transport, *of_pairs, *of_groups, *_without_leaves(measured), *_not_filled(measured)]
-    )
+    return judge_fabric(results, sweep, floors).findings
 
 
 def judged_rows(results: Results, sweep: Results | None = None) -> set[str]:
-    """The rows whose speed had peers, ports' rates or pairs to be held against."""
-    measured, before = Measured(results), Measured(sweep) if sweep else None
-    judged = {
-        row.name
-        for position, row in enumerate(results.rows)
-        if is_fabric(row) and row.measured and groups.is_judged(measured, before, position)
-    }
-    for survey in measured.surveys:
-        norm = Norm.of(survey.cells, rough=survey.rough)
-        share, _ = ports.best_port_share(measured, survey, ports.port_shares(survey), norm)
-        if np.isfinite(share) or len(np.unique(survey.cells.target)) > 2:
-            judged |= {row.name for row in survey.rows}
-    return judged
+    return judge_fabric(results, sweep).judged
 
 
 def innocent_partners(results: Results) -> set[str]:
@@ -69,45 +91,39 @@ def innocent_partners(results: Results) -> set[str]:
     return {measured.hosts[node] for node in (set[int]().union(*failed) & working) - unexplained}
 
 
-def _without_leaves(measured: Measured) -> Iterator[Finding]:
-    paired = [survey for survey in measured.surveys if not survey.within_nodes]
-    nodes = (
-        np.unique(np.concatenate([survey.cells.target for survey in paired])) if paired else np.array([], int)
+def _unfilled(measured: Measured) -> Iterator[Finding]:
+    """Notes on the uplinks that were not tested."""
+    rates = PairRates.joined(
+        [PairRates.none(), *(it.rates for it in measured.surveys if not it.within_nodes)]
     )
-    unplaced = [measured.hosts[node] for node in nodes[measured.leaf[nodes] == NO_LEAF]]
-    if len(nodes) > 2 and unplaced:
+    leaves, fullest = measured.leaf[list(rates.nodes)], np.zeros(len(measured.switches), int)
+    unplaced = [
+        measured.hosts[node] for node, leaf in zip(rates.nodes, leaves, strict=True) if leaf == NO_LEAF
+    ]
+    if len(leaves) > 2 and unplaced:
         which = (
             "No node's leaf is known"
-            if len(unplaced) == len(nodes)
+            if len(unplaced) == len(leaves)
             else f"{compress(unplaced)} have no known leaf"
         )
-        yield Finding(
-            level="note",
-            kind="not_measured",
-            part="fleet",
-            message=f"{which}, so no uplink was filled for them, "
-            "and a slow leaf cannot be told from slow links or nodes.",
-            action="Give each node its `switch` in system.yaml, or have Slurm's topology set up.",
+        yield _note(
+            f"{which}, so no uplink was filled for them, and a slow leaf cannot be told from slow links or nodes.",
+            "Give each node its `switch` in system.yaml, or have Slurm's topology set up.",
         )
-
-
-def _not_filled(measured: Measured) -> Iterator[Finding]:
-    """Partners are few on purpose, so nothing is said of a run that borrowed some."""
-    fullest, paired = np.zeros(len(measured.switches), int), np.zeros(len(measured.hosts), bool)
-    for cells in (survey.cells for survey in measured.surveys if not survey.within_nodes):
-        paired[cells.target] = True
-        np.maximum.at(fullest, cells.target_leaf[cells.crossing], cells.together[cells.crossing])
-    sizes = np.bincount(measured.leaf[paired & (measured.leaf != NO_LEAF)], minlength=len(fullest))
-    leaves = [measured.switches[leaf] for leaf in np.flatnonzero(2 * fullest < sizes)]
-    if leaves and np.count_nonzero(sizes) > 1 and not measured.results.info.partners:
-        yield Finding(
-            level="note",
-            kind="not_measured",
-            part="fleet",
-            message=f"The uplinks of {compress(leaves)} were not filled: "
+    np.maximum.at(fullest, rates.target_leaf[rates.crossing], rates.together[rates.crossing])
+    sizes = np.bincount(leaves[leaves != NO_LEAF], minlength=len(fullest))
+    unfilled = [measured.switches[leaf] for leaf in np.flatnonzero(2 * fullest < sizes)]
+    # Borrowed partners are few on purpose.
+    if unfilled and np.count_nonzero(sizes) > 1 and not measured.borrowed:
+        yield _note(
+            f"The uplinks of {compress(unfilled)} were not filled: "
             "fewer than half of a leaf's nodes ever crossed at the same time.",
-            action="pairs-across-leaves fills them, between leaves of like size.",
+            "pairs-across-leaves fills them, between leaves of like size.",
         )
+
+
+def _note(message: str, action: str) -> Finding:
+    return Finding(level="note", kind="not_measured", part="fleet", message=message, action=action)
 
 
 def _each_part_once(findings: list[Finding]) -> list[Finding]:

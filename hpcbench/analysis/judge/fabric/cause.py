@@ -1,11 +1,11 @@
-"""One explanation of slow figures, before it is put into words."""
+"""One explanation of slow rates, before it is put into words."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from hpcbench.analysis.judge.fabric.cells import Cells
+from hpcbench.analysis.judge.fabric.rates import PairRates
 
 Shape = Literal[
     # Slow with every partner: one adapter, all of a node's, a rail's on a leaf, all on a leaf, a rail's, all.
@@ -21,7 +21,7 @@ Shape = Literal[
     "spine_rail",
     "spines",
     "oversubscribed",
-    # One pair; pairs that no part explains; ends that cannot be told apart; one that met only slow partners.
+    # One pair; pairs that no part explains; pairs that an end might explain; an end that has yet to show its speed.
     "link",
     "links",
     "either",
@@ -33,8 +33,8 @@ BETWEEN_LEAVES = ("uplinks", "some_uplinks", "spine_rail", "spines", "oversubscr
 @dataclass(frozen=True)
 class Cause:
     shape: Shape
-    # The slow figures that it explains.
-    cells: Cells
+    # The slow rates that it explains.
+    rates: PairRates
     nodes: tuple[int, ...]
     value: float
     expected: float
@@ -48,15 +48,19 @@ class Cause:
     def ratio(self) -> float:
         return self.value / self.expected
 
-    def touches(self, cells: Cells, *, by_rail: bool) -> np.ndarray:
-        """The figures of another test that it would slow too."""
-        from_it, to_it = np.isin(cells.source, self.nodes), np.isin(cells.target, self.nodes)
+    @property
+    def of_links(self) -> bool:
+        return self.shape in ("link", "links", "either")
+
+    def touches(self, rates: PairRates, *, by_rail: bool) -> np.ndarray:
+        """The rates of another test that it would slow too."""
+        from_it, to_it = np.isin(rates.source, self.nodes), np.isin(rates.target, self.nodes)
         if by_rail and self.rails:
-            from_it &= np.isin(cells.source_rail, self.rails)
-            to_it &= np.isin(cells.rail, self.rails)
-        if self.shape in ("link", "links"):
+            from_it &= np.isin(rates.source_rail, self.rails)
+            to_it &= np.isin(rates.rail, self.rails)
+        if self.of_links:
             return from_it & to_it
         if self.shape in BETWEEN_LEAVES:
             # Where each rail has its own switches, a node's traffic to its other adapters takes the uplinks.
-            return (from_it | to_it) & (cells.crossing | (cells.source == cells.target))
+            return (from_it | to_it) & (rates.crossing | (rates.source == rates.target))
         return from_it | to_it

@@ -1,6 +1,7 @@
-"""Which ends explain the slow figures between them. An end is an adapter, or a leaf's uplinks on one rail."""
+"""Which ends explain the slow rates between them. An end is an adapter, or a leaf's uplinks on one rail."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,49 +9,40 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Culprits:
-    # Slow with every partner, of which one did better elsewhere. Each has the figures that it explains.
-    proven: dict[int, np.ndarray]
-    # Sets of ends that were never fast, and slow only with each other, with the figures between them.
-    tangled: list[tuple[list[int], np.ndarray]]
-    # Ends that were never fast, but met only proven ones.
+    # Each has ends, and the rates that they explain. One end alone was slow with every partner, of which one did
+    # better elsewhere. Several were never fast, and slow only with each other.
+    found: list[tuple[list[int], np.ndarray]]
+    # Ends that were never fast, but met only those that are found alone.
     hidden: list[int]
 
 
-def best_of_each(source: np.ndarray, target: np.ndarray, values: np.ndarray, ends: int) -> np.ndarray:
-    """What each end has shown that it can do, in the worse of its two directions. NaN if it was never tried."""
-    sent, received = np.full(ends, np.nan), np.full(ends, np.nan)
-    np.fmax.at(sent, source, values)
-    np.fmax.at(received, target, values)
-    return np.fmin(sent, received)
-
-
-def culprits(source: np.ndarray, target: np.ndarray, slow: np.ndarray, never_fast: np.ndarray) -> Culprits:
+def culprits(
+    source: np.ndarray,
+    target: np.ndarray,
+    slow: np.ndarray,
+    never_fast: np.ndarray,
+    known: Collection[int] = (),
+) -> Culprits:
+    """The `known` ends were slow in another test too."""
     touching: dict[int, list[int]] = defaultdict(list)
-    proven = set()
+    singled_out = set()
     for at in np.flatnonzero(slow & (never_fast[source] | never_fast[target])).tolist():
         ends = [end for end in (int(source[at]), int(target[at])) if never_fast[end]]
         for end in ends:
             touching[end].append(at)
-        proven |= set(ends) if len(ends) == 1 else set()
-
-    def partners(end: int) -> set[int]:
-        return {*source[touching[end]].tolist(), *target[touching[end]].tolist()} - {end}
-
-    left, tangled, hidden = set(touching) - proven, [], []
+        singled_out |= {end for end in ends if len(ends) == 1 or end in known}
+    left, groups, hidden = set(touching) - singled_out, [[end] for end in singled_out], []
     while left:
         group = [left.pop()]
         for end in group:
-            group += (found := partners(end) & left)
-            left -= found
+            group += (partners := left & {*source[touching[end]].tolist(), *target[touching[end]].tolist()})
+            left -= partners
         if len(group) > 1:
-            tangled.append((sorted(group), np.unique([at for end in group for at in touching[end]])))
+            groups.append(sorted(group))
         else:
             hidden += group
-    return Culprits(
-        {end: np.array(touching[end]) for end in sorted(proven)},
-        sorted(tangled, key=lambda it: it[0]),
-        sorted(hidden),
-    )
+    found = [(ends, np.unique([at for end in ends for at in touching[end]])) for ends in sorted(groups)]
+    return Culprits(found, sorted(hidden))
 
 
 def medians_by(keys: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

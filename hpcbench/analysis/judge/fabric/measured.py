@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from hpcbench.analysis.judge.fabric.cells import NO_LEAF, Cells
+from hpcbench.analysis.judge.fabric.rates import NO_LEAF, PairRates
+from hpcbench.cluster.hostlist import expand
 from hpcbench.results.fabric import NVLINK
 from hpcbench.results.model import Results, RowResult
 
@@ -35,6 +36,8 @@ class Job:
     nodes: tuple[int, ...]
     ok: bool
     perf: float
+    # Whether its nodes lie on several leaves.
+    spans: bool
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,8 @@ class Survey:
 
     key: tuple[object, ...]
     rows: tuple[RowResult, ...]
-    cells: Cells
-    # These have an entry for each cell.
+    rates: PairRates
+    # These have an entry for each rate.
     latency_us: np.ndarray
     port_gbit_s: np.ndarray
     adapter: np.ndarray
@@ -70,6 +73,8 @@ class Measured:
         self.switches = [name for name in dict.fromkeys(switches) if name]
         position = {name: at for at, name in enumerate(self.switches)}
         self.leaf = np.array([position.get(name, NO_LEAF) for name in switches], int)
+        self.host_at = {host: at for at, host in enumerate(self.hosts)}
+        self.borrowed = {self.host_at.get(host) for host in expand(results.info.partners)}
 
     @cached_property
     def jobs(self) -> dict[int, list[Job]]:
@@ -77,12 +82,13 @@ class Measured:
         rows = {
             row.name: at for at, row in enumerate(self.results.rows) if row.node_count > 1 or is_fabric(row)
         }
-        host_at, found = {host: at for at, host in enumerate(self.hosts)}, defaultdict(list)
+        host_at, found = self.host_at, defaultdict(list)
         columns = (self.results.labels("jobs", name) for name in ("row", "task", "hosts", "outcome", "perf"))
         for name, task, hosts, outcome, perf in zip(*columns, strict=False):
             if name in rows and outcome != "skipped":
                 nodes = tuple(host_at[host] for host in hosts.split(",") if host in host_at)
-                found[rows[name]].append(Job(rows[name], task, nodes, outcome == "ok", perf))
+                spans = len(set(self.leaf[list(nodes)].tolist())) > 1
+                found[rows[name]].append(Job(rows[name], task, nodes, outcome == "ok", perf, spans))
         return dict(found)
 
     def rated_jobs(self, position: int) -> list[Job]:
@@ -108,12 +114,22 @@ class Measured:
                 chosen = np.isin(flows["row"], positions) & (by_nvlink == nvlink) & (flows["rate"] >= 0)
                 if chosen.any():
                     own = {name: values[chosen] for name, values in flows.items()}
-                    cells = self._cells(*(own[name] for name in _CELL_COLUMNS))
+                    rates = self._rates(*(own[name] for name in _COLUMNS))
                     more = own["latency_us"], own["port_gbit_s"], own["adapter"]
-                    surveys.append(Survey((*key, nvlink), tuple(rows[at] for at in positions), cells, *more))
+                    surveys.append(Survey((*key, nvlink), tuple(rows[at] for at in positions), rates, *more))
         return surveys
 
-    def whole_pairs(self, position: int) -> Cells:
+    @cached_property
+    def adapters(self) -> dict[tuple[int, ...], str]:
+        """Their names, by node and rail."""
+        ends = zip(self._flows["target"].tolist(), self._flows["rail"].tolist(), strict=True)
+        return {
+            end: name
+            for end, name in zip(ends, self._flows["adapter"], strict=True)
+            if name not in ("", NVLINK)
+        }
+
+    def whole_pairs(self, position: int) -> PairRates:
         """A row's jobs, each as a figure both ways on a single rail."""
         jobs, flows = self.rated_jobs(position), self._flows
         own = flows["row"] == position
@@ -121,19 +137,19 @@ class Measured:
         ways = [(*nodes, together.get(job.task, 1)) for job in jobs for nodes in (job.nodes, job.nodes[::-1])]
         source, target, load = np.array(ways, int).reshape(-1, 3).T
         zeros, values = np.zeros(len(ways), int), np.repeat([job.perf for job in jobs], 2)
-        return self._cells(zeros + position, source, target, zeros, zeros, load, values)
+        return self._rates(zeros + position, source, target, zeros, zeros, load, values)
 
-    def _cells(self, *columns: np.ndarray) -> Cells:
+    def _rates(self, *columns: np.ndarray) -> PairRates:
         row, source, target, source_rail, rail, together = (it.astype(int) for it in columns[:-1])
         leaves = self.leaf[source], self.leaf[target]
-        return Cells(row, source, target, source_rail, rail, *leaves, together, columns[-1].astype(float))
+        return PairRates(row, source, target, source_rail, rail, *leaves, together, columns[-1].astype(float))
 
     @cached_property
     def _flows(self) -> dict[str, np.ndarray]:
         if "flows" in self.results.groups:
             return {str(name): it.values for name, it in self.results.groups["flows"].variables.items()}
         flows = list(self._flows_of_best_ranks())
-        columns = dict(zip(("task", *_CELL_COLUMNS), np.array(flows, float).reshape(-1, 8).T, strict=True))
+        columns = dict(zip(("task", *_COLUMNS), np.array(flows, float).reshape(-1, 8).T, strict=True))
         unknown = np.full(len(flows), np.nan)
         whole = {name: values if name == "rate" else values.astype(int) for name, values in columns.items()}
         return whole | {
@@ -157,4 +173,4 @@ class Measured:
         ]
 
 
-_CELL_COLUMNS = ("row", "source", "target", "source_rail", "rail", "together", "rate")
+_COLUMNS = ("row", "source", "target", "source_rail", "rail", "together", "rate")

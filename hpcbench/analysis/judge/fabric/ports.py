@@ -1,12 +1,13 @@
 """What the ports' rates allow, and whether the traffic took the path that they offer."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from hpcbench.analysis.finding import Evidence, Finding, Level
-from hpcbench.analysis.judge.fabric.cells import Norm, typical
 from hpcbench.analysis.judge.fabric.measured import Measured, Survey
+from hpcbench.analysis.judge.fabric.rates import limit_among
 from hpcbench.cluster.hostlist import compress
 
 # A sound adapter carries over nine tenths of its port's rate.
@@ -17,46 +18,35 @@ _NODE_SHARE, _LEAST_RAILS = 0.5, 4
 
 def port_shares(survey: Survey) -> np.ndarray:
     """Each flow's share of the slower of its two ports. NaN where that is not known, or not what limits it."""
-    cells = survey.cells
-    if survey.rough:
-        return np.full(len(cells), np.nan)
-    ports = np.full(
-        (max(cells.source.max(), cells.target.max()) + 1, max(cells.rail.max(), cells.source_rail.max()) + 1),
-        np.nan,
-    )
-    ports[cells.target, cells.rail] = np.where(survey.port_gbit_s > 0, survey.port_gbit_s / 8, np.nan)
-    return np.asarray(
-        cells.value / np.fmin(ports[cells.source, cells.source_rail], ports[cells.target, cells.rail])
-    )
+    ports, (source, target) = np.full(survey.rates.best.size, np.nan), survey.rates.ends
+    ports[target] = np.where((survey.port_gbit_s > 0) & (not survey.rough), survey.port_gbit_s / 8, np.nan)
+    return np.asarray(survey.rates.value / np.fmin(ports[source], ports[target]))
 
 
 def best_port_share(
-    measured: Measured, survey: Survey, shares: np.ndarray, norm: Norm
+    measured: Measured, survey: Survey, shares: np.ndarray, standard: float
 ) -> tuple[float, float]:
-    """The share that the best rail reaches, and the least that it should. NaN where no rate is known."""
-    cells, known, row = survey.cells, np.isfinite(shares), survey.rows[0]
-    if known.any():
-        rails = np.unique(cells.rail[known])
-        return max(typical(shares[known & (cells.rail == rail)], 0.9) for rail in rails), PORT_SHARE
+    """The share that the best adapters reach, and the least that they should. NaN where no rate is known."""
+    nodes, row = survey.rates.target, survey.rows[0]
+    if np.isfinite(shares).any():
+        return limit_among(replace(survey.rates, value=shares).best.ravel()).standard, PORT_SHARE
     rates, gpus = (measured.results.array("hosts", name) for name in ("infiniband_gbit_s", "listed_gpus"))
     if survey.rough or survey.by_nvlink or row.unit != "GB/s" or row.slots < _LEAST_RAILS or rates is None:
         return np.nan, _NODE_SHARE
     # On a part of a node's GPUs, only a part of its ports is used.
-    usable = (rates[cells.target] > 0) & (True if gpus is None else ~(gpus[cells.target] > row.slots))
-    ports = np.median(rates[cells.target[usable]]) / 8 if usable.any() else np.nan
-    return float(norm.healthy * row.slots / ports), _NODE_SHARE
+    usable = (rates[nodes] > 0) & (True if gpus is None else ~(gpus[nodes] > row.slots))
+    ports = np.median(rates[nodes[usable]]) / 8 if usable.any() else np.nan
+    return float(standard * row.slots / ports), _NODE_SHARE
 
 
-def under_port_rates(measured: Measured, survey: Survey, shares: np.ndarray, norm: Norm) -> Iterator[Finding]:
+def under_port_rates(measured: Measured, survey: Survey, share: float, least: float) -> Iterator[Finding]:
     """Peers show a part that is slower than the rest. This shows that even the best is slow."""
-    share, least = best_port_share(measured, survey, shares, norm)
     if share < least:
-        nodes = survey.cells.nodes(np.ones(len(survey.cells), bool))
         yield Finding(
             level="fail",
             kind="under_floor",
             part="fleet",
-            nodes=tuple(measured.hosts[node] for node in nodes),
+            nodes=tuple(measured.hosts[node] for node in survey.rates.nodes),
             benchmarks=tuple(row.name for row in survey.rows),
             message=f"Even the best rail carries only {share:.0%} of its ports' rate, where {least:.0%} is the least.",
             action="Look at what all nodes share: GPUDirect, PCIe ACS and width, NCCL's settings, and the MTU.",

@@ -1,0 +1,106 @@
+"""Rates between two ends, and the limits that they are held to."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import numpy as np
+
+from hpcbench.analysis.judge.speed.limit import WIDEST_ALLOWANCE, Limit, limit_of
+
+NO_LEAF = -1
+# For rates that depend on CPUs as well as on the network.
+ROUGH_ALLOWANCE = 0.25
+
+
+@dataclass(frozen=True)
+class PairRates:
+    """Columns of equal length. Higher values are better. Nodes and rows are positions in the results."""
+
+    row: np.ndarray
+    source: np.ndarray
+    target: np.ndarray
+    source_rail: np.ndarray
+    rail: np.ndarray
+    source_leaf: np.ndarray
+    target_leaf: np.ndarray
+    # The pairs that crossed between the same leaves at the same time.
+    together: np.ndarray
+    value: np.ndarray
+
+    @classmethod
+    def none(cls) -> "PairRates":
+        return cls(*(np.array([], int) for _ in fields(cls)))
+
+    @classmethod
+    def joined(cls, parts: list["PairRates"]) -> "PairRates":
+        return cls(*(np.concatenate([getattr(part, it.name) for part in parts]) for it in fields(cls)))
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    def where(self, chosen: np.ndarray) -> "PairRates":
+        return PairRates(*(getattr(self, it.name)[chosen] for it in fields(self)))
+
+    @cached_property
+    def crossing(self) -> np.ndarray:
+        known = (self.source_leaf != NO_LEAF) & (self.target_leaf != NO_LEAF)
+        return known & (self.source_leaf != self.target_leaf)
+
+    @cached_property
+    def within_a_leaf(self) -> np.ndarray:
+        return np.asarray((self.source_leaf != NO_LEAF) & (self.source_leaf == self.target_leaf))
+
+    @cached_property
+    def nodes(self) -> tuple[int, ...]:
+        return tuple(np.union1d(self.source, self.target).tolist())
+
+    @cached_property
+    def shape(self) -> tuple[int, int]:
+        """That of a table by node and rail."""
+        nodes, rails = np.r_[self.source, self.target], np.r_[self.source_rail, self.rail]
+        return int(nodes.max(initial=0)) + 1, int(rails.max(initial=0)) + 1
+
+    @cached_property
+    def ends(self) -> tuple[np.ndarray, np.ndarray]:
+        """The sender and the receiver, as places in that table."""
+        return self.source * self.shape[1] + self.source_rail, self.target * self.shape[1] + self.rail
+
+    @cached_property
+    def best(self) -> np.ndarray:
+        """By node and rail: what each end can do, in the worse of its two directions. NaN if it was never tried."""
+        ways = np.full((2, self.shape[0] * self.shape[1]), np.nan)
+        for way, ends in zip(ways, self.ends, strict=True):
+            np.fmax.at(way, ends, self.value)
+        return np.asarray(np.fmin(*ways).reshape(self.shape))
+
+
+def limit_among(rates: np.ndarray, allowance: float | None = None) -> Limit:
+    """Where they are too few to set a limit, the best is the standard."""
+    return limit_of(rates, allowance) or Limit(
+        float(np.nanmax(rates, initial=0)), allowance or WIDEST_ALLOWANCE
+    )
+
+
+@dataclass(frozen=True)
+class LinkLimits:
+    standard: float
+    # As shares of what is expected. A part whose best rate is under `part` is doubtful, and under `sure` faulty.
+    part: float = 1
+    sure: float = 1
+    # A longer path may cost a healthy pair all down to `path`. One rate alone is slow only under `link`.
+    path: float = 1
+    link: float = 1
+
+    @classmethod
+    def at(cls, limit: Limit) -> "LinkLimits":
+        own, wide = Limit(1, limit.allowance), Limit(1, max(limit.allowance, WIDEST_ALLOWANCE))
+        return cls(limit.standard, own.limit, own.gross, wide.limit, wide.gross)
+
+    @classmethod
+    def of(cls, runs: list[PairRates], *, rough: bool, allowance: float | None = None) -> "LinkLimits":
+        """The peers are the ends, each with its best partner. Of a retest and its sweep, the higher limit holds."""
+        rates = runs[0]
+        alike = 2 * (rates.within_a_leaf | (rates.source == rates.target)).sum() > (~rates.crossing).sum()
+        # Unless they share a leaf, some pairs have further to go than others.
+        allowance = ROUGH_ALLOWANCE if rough else allowance or (None if alike else WIDEST_ALLOWANCE)
+        return cls.at(max((limit_among(it.best.ravel(), allowance) for it in runs), key=lambda it: it.limit))
