@@ -18,11 +18,11 @@ def main() -> int:
     with link.open(message["mirror"]) as mirrored:
         order = order.model_copy(update={"run": mirrored or order.run})
         if order.kind != "benchmark":
-            return 0 if carry_out(order, seat, stop) else 1
-        for passed in run_tasks(order, seat, stop, link.turns(len(order.tasks))):
+            return carry_out(order, seat, stop)
+        for code in run_tasks(order, seat, stop, link.turns(len(order.tasks))):
             # Otherwise its exit answers, so that it is given no further turn.
             if not stop.reason:
-                link.report(passed)
+                link.report(code)
     return 1 if stop.reason else 0
 
 

@@ -12,6 +12,7 @@ import orjson
 
 from hpcbench import __version__, console
 from hpcbench.errors import BenchmarkFailed
+from hpcbench.files import write_atomically
 from hpcbench.inputs.units import format_duration
 from hpcbench.node import environment, probes, rendezvous
 from hpcbench.node.child import Child
@@ -34,10 +35,13 @@ from hpcbench.node.stopping import Stop
 from hpcbench.node.worker_commands import worker_commands
 from hpcbench.records.assignment import Assignment, Channel
 from hpcbench.records.board import Board
+from hpcbench.records.disturbances import lack_of_space
 from hpcbench.records.events import End, Exit, Failure, Result, Start, encode
+from hpcbench.records.ledger import ExitCode
 from hpcbench.records.manifest import FORMAT_VERSION, Row, Task
 from hpcbench.records.order import Order, Seat
 from hpcbench.records.outcomes import Outcome
+from hpcbench.records.process import WRONG_ANSWER
 from hpcbench.records.run_folder import RunFolder, file_safe
 from hpcbench.records.scratch import Scratch
 
@@ -76,10 +80,10 @@ class Execution:
         self.exits: dict[int, Exit] = {}
         self.gpus = probes.visible_gpus(self.env) if row.external and row.device == "gpu" else []
         self.read_up_to = [0] * row.slots
-        self.oom_kills = oom_kills()
+        self.oom_kills, self.resumptions = oom_kills(), stop.resumptions
+        self.clock_offset_s = 0.0
 
-    def run(self) -> bool:
-        """Whether nothing failed, and all of it was recorded."""
+    def run(self) -> ExitCode:
         self._record_start()
         try:
             self._refuse_what_cannot_be_trusted()
@@ -92,9 +96,19 @@ class Execution:
         self.recorder.write(encode(End(time=time.time())))
         if self.recorder.error:
             self.recorder.rescue()
-        passed = not self.recorder.error and not any(Outcome(e.outcome).failed for e in self.exits.values())
-        self._part_from_peers(passed)
-        return passed
+        code = self._exit_code()
+        self._part_from_peers(passed=not code)
+        return code
+
+    def _exit_code(self) -> ExitCode:
+        failed = [it for it in self.exits.values() if Outcome(it.outcome).failed]
+        if not self.recorder.error:
+            return ExitCode.FAILED if failed else ExitCode.PASSED
+        by_itself = any(
+            WRONG_ANSWER in it.message or not (it.stopped or lack_of_space(it.message, it.log))
+            for it in failed
+        )
+        return ExitCode.FAILED_UNRECORDED if by_itself else ExitCode.UNRECORDED
 
     def _record_start(self) -> None:
         start = Start(
@@ -112,7 +126,8 @@ class Execution:
 
     def _refuse_what_cannot_be_trusted(self) -> None:
         if self.recorder.error:
-            raise BenchmarkFailed(f"not started, since {self.recorder.error}")
+            why = f"not started, since {self.recorder.error}"
+            raise _Interrupted(Interruption(Outcome.OUT_OF_SPACE, why, from_outside=True))
         if self.order.hpcbench != __version__:
             raise BenchmarkFailed(
                 f"hpcbench {self.order.hpcbench} sent this job, but {self.seat.node} has {__version__}. "
@@ -141,6 +156,7 @@ class Execution:
         if self.row.nodes > 1:
             meeting = rendezvous.meet(self.order, self.seat, self.board, self._raise_if_interrupted)
             self.env = rendezvous.gloo_interface(meeting) | self.env
+            self.clock_offset_s = meeting.clock_offset_s
         self._raise_if_interrupted()
         assignment = self._write_assignment(scratch)
         commands = worker_commands(
@@ -149,8 +165,10 @@ class Execution:
         folder = self.order.folder if self.order.folder.is_dir() else scratch
         deadline = time.monotonic() + self.row.max_duration_s
         interruption = None
-        inquiry = Inquiry(self.row, self.seat, Scratch(scratch), self.board, lambda: self.stop.reason)
-        with Monitors() as monitors:
+        inquiry = Inquiry(
+            self.row, self.seat, Scratch(scratch), self.board, lambda: self.stop.reason, self.clock_offset_s
+        )
+        with Monitors(delegates=self.row.external) as monitors:
             running = {
                 Child(self.server, c.argv, c.env, folder, self._log_file(c.slots)): c.slots for c in commands
             }
@@ -194,7 +212,7 @@ class Execution:
             shared_node=self.order.shared_node,
             deadline=time.time() + self.row.max_duration_s,
         )
-        (scratch / "assignment.json").write_text(assignment.model_dump_json())
+        write_atomically(scratch / "assignment.json", assignment.model_dump_json())
         return scratch / "assignment.json"
 
     def _log_file(self, slots: range) -> Path:
@@ -229,6 +247,7 @@ class Execution:
                     report.result = Result(**fields)
                 elif event["event"] == "failure":
                     report.fail(Failure(**fields))
+                    event["time"] += self.clock_offset_s
                 self.recorder.write({"event": event["event"], "slot": slot} | event)
 
     def _new_events(self, scratch: Path, slot: int) -> list[dict[str, Any]]:
@@ -292,6 +311,9 @@ class Execution:
                 self._record_exit(slot, verdict)
 
     def _record_exit(self, slot: int, verdict: Exit) -> None:
+        # Slurm resumes every job before it ends it.
+        suspended = self.stop.resumptions > self.resumptions and not self.stop.reason
+        verdict = replace(verdict, time=verdict.time + self.clock_offset_s, suspended=suspended)
         self.exits[slot] = verdict
         self.recorder.write(encode(verdict, slot))
         console.progress(

@@ -17,6 +17,7 @@ from hpcbench.inputs.units import format_bytes, format_duration
 from hpcbench.records.board import Board
 from hpcbench.records.manifest import Row
 from hpcbench.records.order import Seat
+from hpcbench.records.process import NEVER_ARRIVED
 from hpcbench.records.run_folder import file_safe
 from hpcbench.records.scratch import STILL_S, TICK_S, PendingCollective, Scratch, collective_patience_s
 
@@ -53,7 +54,13 @@ class Answer:
 
 class Inquiry:
     def __init__(
-        self, row: Row, seat: Seat, scratch: Scratch, board: Board, stopping: Callable[[], object]
+        self,
+        row: Row,
+        seat: Seat,
+        scratch: Scratch,
+        board: Board,
+        stopping: Callable[[], object],
+        clock_offset_s: float = 0.0,
     ) -> None:
         self._row, self._seat, self._scratch, self._board, self._stopping = (
             row,
@@ -62,6 +69,7 @@ class Inquiry:
             board,
             stopping,
         )
+        self._clock_offset_s = clock_offset_s
         self._name = file_safe(seat.node)
         self._asked_at: float | None = None
         self._answer: Answer | None = None
@@ -74,7 +82,9 @@ class Inquiry:
             if time.monotonic() - self._asked_at > STILL_S + 2 * TICK_S:
                 self.answer()
         since = [rank.since for rank in self._ranks() if rank and rank.waits_in]
-        return bool(since) and time.time() - min(since) > collective_patience_s(self._row)
+        return bool(since) and time.time() + self._clock_offset_s - min(since) > collective_patience_s(
+            self._row
+        )
 
     def answer(self, log: str = "", died: int | None = None) -> Answer:
         if self._answer is None:
@@ -109,7 +119,9 @@ class Inquiry:
         return list(dict.fromkeys(lines))[-_MOST_WARNINGS:]
 
     def _ranks(self) -> list[PendingCollective | None]:
-        return [self._scratch.pending_collective(slot) for slot in range(self._row.slots)]
+        """By the first node's clock, or the ranks of a node whose clock is behind would seem frozen."""
+        ranks, offset = map(self._scratch.pending_collective, range(self._row.slots)), self._clock_offset_s
+        return [it and replace(it, time=it.time + offset, since=it.since + offset) for it in ranks]
 
     def _diagnose(self, answers: dict[str, Answer], timed_out: str) -> Diagnosis:
         least_wait_s = min(_SLOW_STEP_S, collective_patience_s(self._row) / 2) if timed_out else 0.0
@@ -161,7 +173,7 @@ def diagnose(
     if absent:
         named = [f"rank {rank} on {hosts[rank // slots]}{clue}" for rank, clue in sorted(absent.items())]
         more = f" and {len(named) - _MOST_NAMED} more" if len(named) > _MOST_NAMED else ""
-        cause = f"{', '.join(named[:_MOST_NAMED])}{more} never arrived"
+        cause = f"{', '.join(named[:_MOST_NAMED])}{more} {NEVER_ARRIVED}"
     elif others:
         cause = f"some were in {', '.join(others)} instead, so they are out of step, or a link has failed"
     else:

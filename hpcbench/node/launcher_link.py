@@ -59,8 +59,8 @@ class LauncherLink:
                 yield self._turns.get(timeout=0.2)
                 count -= 1
 
-    def report(self, passed: bool) -> None:
-        self._answers.put(DONE_MARK + (b"0\n" if passed else b"1\n"))
+    def report(self, code: int) -> None:
+        self._answers.put(DONE_MARK + b"%d\n" % code)
 
     def _listen(self) -> None:
         pending = b""

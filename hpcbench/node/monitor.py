@@ -12,6 +12,7 @@ from hpcbench.node.telemetry import amd, nvidia
 from hpcbench.node.telemetry.gpu import read
 from hpcbench.node.telemetry.history import GpuSpan, History, Tally
 from hpcbench.node.telemetry.host import HostSample, sample_host
+from hpcbench.node.telemetry.tenants import Tenants
 from hpcbench.records.events import Monitor, Result
 from hpcbench.records.readings.hardware import UNDER_LOAD
 
@@ -23,12 +24,12 @@ _GPU_METRICS = {
     "memory_clock_mhz": "mean",
     "temperature_c": "most",
     "peak_memory_mib": "most",
-    # What was there throughout: a process of ours that has just started is not yet known as ours.
-    "foreign_gpu_processes": "least",
+    "foreign_gpu_processes": "most",
 }
 # A healthy GPU under load runs at its power cap, and the other two are settings.
 _HARMLESS_REASONS = {"power_cap", "clock_setting", "sync_boost"}
 _HOST_BOUND_PCT = 20.0
+_MOST_TENANTS_NAMED = 4
 # The kernel counts CPU time in hundredths of a second.
 _SHORTEST_CPU_SPAN = 0.2
 
@@ -36,12 +37,12 @@ _SHORTEST_CPU_SPAN = 0.2
 class Monitors:
     """Each GPU has its own daemon thread, and nothing waits for it: a sick GPU can hang its library."""
 
-    def __init__(self, interval: float = 0.5, root: Path = Path("/")) -> None:
+    def __init__(self, interval: float = 0.5, root: Path = Path("/"), delegates: bool = False) -> None:
         self._interval = interval
         self._root = root
+        self._delegates = delegates
         self._stop = threading.Event()
         self._pids: dict[int, int] = {}
-        self._ours: set[int] = set()
         self._host = History[HostSample](or_)
         self._gpu: dict[int, History[GpuSpan]] = {}
 
@@ -85,22 +86,21 @@ class Monitors:
             metrics=metrics | _host_metrics(self._host.spans(), slot, began, ended),
             facts=facts,
             flags=[flag for flag, is_so in found.items() if is_so],
+            tenants=sorted(counted.get("tenants", ()))[:_MOST_TENANTS_NAMED],
         )
 
     def _follow_host(self) -> None:
         while not self._stop.is_set():
-            sample, self._ours = sample_host(self._pids)
-            self._host.append(sample)
+            self._host.append(sample_host(self._pids))
             self._stop.wait(self._interval)
 
     def _follow_gpu(self, uuid: str, samples: History[GpuSpan]) -> None:
         sensors = nvidia.sensors(uuid, self._root) or amd.sensors(uuid, self._root)
+        tenants = Tenants(self._delegates)
         while sensors and not self._stop.is_set():
             now, sample = time.time(), read(sensors)
-            pids = set(sample.pop("pids", ()))
-            # When none is ours, the driver's process ids are from outside our container.
-            if pids & self._ours:
-                sample["foreign_gpu_processes"] = len(pids - self._ours)
+            if (others := tenants.among(set(sample.pop("pids", ())))) is not None:
+                sample |= {"foreign_gpu_processes": len(others), "tenants": others}
             samples.append(GpuSpan.of(now, sample))
             self._stop.wait(self._interval)
 
@@ -120,7 +120,7 @@ def _joined(spans: list[GpuSpan]) -> dict[str, Any]:
 
 
 def _gpu_facts(ever: dict[str, Any], counted: dict[str, Any]) -> dict[str, Any]:
-    steady = ever.keys() - {*_GPU_METRICS, *UNDER_LOAD, "throttle_reasons"}
+    steady = ever.keys() - {*_GPU_METRICS, *UNDER_LOAD, "throttle_reasons", "tenants"}
     facts = {name: it.last if isinstance(it, Tally) else it for name, it in ever.items() if name in steady}
     return facts | {name: counted[name].most for name in UNDER_LOAD if name in counted}
 

@@ -3,6 +3,7 @@
 import contextlib
 import ipaddress
 import socket
+import struct
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from hpcbench.records.order import Order, Seat
 _POLL_S = 0.2
 # The first node is listening before its port is known, so a refusal that lasts this long is final.
 _CONNECT_S = 15.0
+# The word to go on, which is the first node's time.
+_GO = struct.Struct("!d")
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Meeting:
     port: int
     # This node's end of the connection.
     own_address: str
+    # Added to a time of this node, it gives the first node's. Which node failed first must not hang on their clocks.
+    clock_offset_s: float = 0.0
 
 
 def meet(order: Order, seat: Seat, board: Board, check: Callable[[], None]) -> Meeting:
@@ -81,7 +86,7 @@ def _host(address: str, port: int, seat: Seat, board: Board, wait_for: _WaitFor)
                     peers[connection.recv(300).decode(errors="replace")] = connection
         # The port is free for torchrun now. Peers close first, which keeps it out of TIME_WAIT.
         for host in seat.hosts[1:]:
-            peers[host].sendall(b"!")
+            peers[host].sendall(_GO.pack(time.time()))
         for host in seat.hosts[1:]:
             with contextlib.suppress(OSError):
                 peers[host].recv(1)
@@ -106,9 +111,11 @@ def _join(address: str, port: int, seat: Seat, wait_for: _WaitFor) -> Meeting:
     with connection:
         connection.sendall(seat.node.encode())
         connection.settimeout(_POLL_S)
-        while True:
+        word = b""
+        while len(word) < _GO.size:
             wait_for(lambda: "not all nodes arrived")
             with contextlib.suppress(TimeoutError):
-                if connection.recv(1):
-                    return Meeting(address, port, connection.getsockname()[0])
-                time.sleep(_POLL_S)
+                word += (received := connection.recv(_GO.size - len(word)))
+                if not received:
+                    time.sleep(_POLL_S)
+        return Meeting(address, port, connection.getsockname()[0], _GO.unpack(word)[0] - time.time())

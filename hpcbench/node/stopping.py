@@ -1,4 +1,4 @@
-"""A request from outside to stop: a signal, or the launcher going away."""
+"""What befalls a supervisor from outside: a request to stop, or a pause."""
 
 import signal
 import threading
@@ -7,6 +7,8 @@ import threading
 class Stop:
     def __init__(self) -> None:
         self.reason: str | None = None
+        # A pause cannot be caught, but its end can.
+        self.resumptions = 0
 
     def request(self, reason: str) -> None:
         self.reason = self.reason or reason
@@ -16,6 +18,7 @@ class Stop:
         if threading.current_thread() is not threading.main_thread():
             # Python gives signals only to that one.
             return
+        signal.signal(signal.SIGCONT, self._resume)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR2):
             if number == signal.SIGHUP and signal.getsignal(number) is signal.SIG_IGN:
                 # Under nohup.
@@ -23,3 +26,6 @@ class Stop:
             signal.signal(
                 number, lambda received, _: self.request(f"stopped by {signal.Signals(received).name}")
             )
+
+    def _resume(self, *_: object) -> None:
+        self.resumptions += 1

@@ -19,6 +19,7 @@ from hpcbench.node.installation import Installation
 from hpcbench.node.inventory.keeping import inventory_kept
 from hpcbench.node.preloading import Servers
 from hpcbench.node.stopping import Stop
+from hpcbench.records.ledger import ExitCode
 from hpcbench.records.manifest import Task
 from hpcbench.records.order import Order, Seat, Turn
 from hpcbench.records.run_folder import RunFolder, file_safe
@@ -32,8 +33,8 @@ def slurm_job(order_file: str) -> None:
     stop = Stop()
     stop.on_signals()
     order = Order.model_validate_json(Path(order_file).read_bytes())
-    if not carry_out(order, slurm_seat(os.environ), stop):
-        raise SystemExit(1)
+    if code := carry_out(order, slurm_seat(os.environ), stop):
+        raise SystemExit(code)
 
 
 def slurm_seat(environ: Mapping[str, str]) -> Seat:
@@ -50,23 +51,22 @@ def slurm_seat(environ: Mapping[str, str]) -> Seat:
     )
 
 
-def carry_out(order: Order, seat: Seat, stop: Stop) -> bool:
+def carry_out(order: Order, seat: Seat, stop: Stop) -> ExitCode:
     """All of it, without waiting for a launcher's word."""
     if order.kind == "describe":
         file = order.run / "descriptions" / f"{file_safe(seat.node)}.json"
         write_atomically(
             file, json.dumps(describe() | (self_test(order.on_gpus, order.env) if order.with_torch else {}))
         )
-        return True
+        return ExitCode.PASSED
     if order.kind == "prepare":
-        return _prepare(order, seat)
+        return ExitCode.PASSED if _prepare(order, seat) else ExitCode.FAILED
     turns = [Turn(task=task.id, seat=own) for task in order.tasks if (own := _seat_in(task, seat))]
-    passed = list(run_tasks(order, seat, stop, turns))
-    return all(passed) and not stop.reason
+    return max([*run_tasks(order, seat, stop, turns), ExitCode.FAILED if stop.reason else ExitCode.PASSED])
 
 
-def run_tasks(order: Order, seat: Seat, stop: Stop, turns: Iterable[Turn]) -> Iterator[bool]:
-    """Whether each passed. A failed task does not keep the next from running."""
+def run_tasks(order: Order, seat: Seat, stop: Stop, turns: Iterable[Turn]) -> Iterator[ExitCode]:
+    """A failed task does not keep the next from running."""
     rows = {row.name: row for row in order.rows}
     tasks = {task.id: task for task in order.tasks if task.wave is None or seat.node in task.hosts}
     with closing(Servers(order, seat, [rows[task.row] for task in tasks.values()])) as servers:

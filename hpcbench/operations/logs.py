@@ -6,7 +6,8 @@ from hpcbench.console import printable
 from hpcbench.files import tail_of
 from hpcbench.launch.tracking import job_states
 from hpcbench.operations.retry import selected_rows
-from hpcbench.records.accounting import Process, TaskAccount, account
+from hpcbench.records.accounting import TaskAccount, account
+from hpcbench.records.process import Process
 from hpcbench.records.run_folder import RunFolder
 
 MAX_READ_BYTES = 2**22

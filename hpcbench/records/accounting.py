@@ -6,16 +6,18 @@ import os
 import re
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import orjson
 
 from hpcbench.errors import UserError
-from hpcbench.records.ledger import JobState, Launch, Ledger, read_ledger
+from hpcbench.records.disturbances import SharedCards, void_if_disturbed
+from hpcbench.records.ledger import FAILED_UNRECORDED, SUSPENDED, JobState, Launch, Ledger, read_ledger
 from hpcbench.records.manifest import FORMAT_VERSION, Row, Task
 from hpcbench.records.outcomes import Outcome
+from hpcbench.records.process import WRONG_ANSWER, Process
 from hpcbench.records.run_folder import RunFolder
 
 # A job in one of these states explains a failure better than the process that suffered it.
@@ -26,46 +28,13 @@ _OUTSIDE_CAUSES = (
     Outcome.OUT_OF_MEMORY,
     Outcome.CANCELLED,
 )
-# A failure's message holds this when a result was verified, and was not right.
-WRONG_ANSWER = "wrong answer:"
+# What becomes of the job afterwards does not explain these.
+_OWN_ENDS = (Outcome.SKIPPED, Outcome.TIMEOUT)
 # The paths of a task's record files, by attempt and requeue.
 _Files = dict[tuple[int, int], list[str]]
-# A `windows` event's items and seconds, as doubles.
-Packed = tuple[bytes, bytes]
 _READ_BYTES = 2**16
 # Shared by the processes whose readings are kept elsewhere, and never written to.
 NOTHING: dict[str, Any] = {}
-
-
-@dataclass(slots=True)
-class Process:
-    # None when no node is known, as for a job that never started.
-    node: str | None
-    node_rank: int
-    slot: int
-    task: int = 0
-    outcome: Outcome = Outcome.PENDING
-    message: str = ""
-    log: str = ""
-    stopped: bool = False
-    ended_at: float | None = None
-    # The `result` event. It is None unless the outcome is ok.
-    result: dict[str, Any] | None = None
-    # The `failure` event, which stands even if the supervisor did not live to give its verdict.
-    failure: dict[str, Any] | None = None
-    # What its hello and its monitor said of its device, and the monitor's metrics. The result has its own.
-    facts: dict[str, Any] = field(default_factory=dict)
-    monitored: dict[str, float] = field(default_factory=dict)
-    flags: tuple[str, ...] = ()
-    # Each `windows` event's items and seconds, packed as doubles, or None once one is damaged.
-    packed: list[Packed] | None = field(default_factory=list)
-    # Left for `results` to set: its GPU's number on its node, and where it packed the windows.
-    device: int = 0
-    windows: int = 0
-
-    @property
-    def wrong_answer(self) -> bool:
-        return self.outcome.failed and WRONG_ANSWER in str(self.message).lower()
 
 
 @dataclass(slots=True)
@@ -90,7 +59,7 @@ class TaskAccount:
         ok = Outcome.OK
         others = [process for process in self.processes if process.outcome is not ok]
         if failed := [process for process in others if process.outcome.failed]:
-            return min(failed, key=lambda it: (not it.wrong_answer, it.stopped, it.ended_at or math.inf))
+            return min(failed, key=_precedence)
         return min(others, key=lambda process: process.outcome.ended, default=self.processes[0])
 
     @property
@@ -99,14 +68,19 @@ class TaskAccount:
         return self.processes if self.row.plan == "per_gpu" else [self.decisive]
 
 
+def _precedence(failed: Process) -> tuple[bool, bool, bool, float]:
+    beside_the_disturbed = failed.outcome.disturbed and failed.outcome not in failed.disturbances
+    return not failed.wrong_answer, failed.stopped, beside_the_disturbed, failed.ended_at or math.inf
+
+
 def account(run: RunFolder, tasks: Iterable[Task] | None = None) -> Iterator[TaskAccount]:
     """One task at a time, so that a fleet's records never sit in memory together."""
     # The ledger comes first: a job that it calls ended has written all that it will.
     ledger = read_ledger(run)
-    files = _record_files(run)
+    files, shared = _record_files(run), SharedCards(run.records)
     rows = {row.name: row for row in run.manifest.rows}
     for task in run.manifest.tasks if tasks is None else tasks:
-        yield _account_task(task, rows[task.row], ledger, files.get(task.id, {}))
+        yield _account_task(task, rows[task.row], ledger, files.get(task.id, {}), shared)
 
 
 def _record_files(run: RunFolder) -> dict[int, _Files]:
@@ -119,28 +93,38 @@ def _record_files(run: RunFolder) -> dict[int, _Files]:
     return files
 
 
-def _account_task(task: Task, row: Row, ledger: Ledger, files: _Files) -> TaskAccount:
+def _account_task(task: Task, row: Row, ledger: Ledger, files: _Files, shared: SharedCards) -> TaskAccount:
     launch = ledger.launches.get(task.id)
     *before, latest = sorted({*files, max([*files, (launch.attempt if launch else 1, 0)])})
     account, damaged = _read_attempt(task, row, latest, files.get(latest, []))
-    _settle_attempt(account, _job_state(launch, ledger), damaged)
+    _settle_attempt(account, _job_state(launch, ledger), damaged, shared)
     if launch:
         account.job_id = launch.job_id
     if before:
-        account.earlier = [_earlier(task, row, ledger, key, files) for key in before]
+        account.earlier = [_earlier(task, row, ledger, key, files, shared) for key in before]
     return account
 
 
-def _earlier(task: Task, row: Row, ledger: Ledger, key: tuple[int, int], files: _Files) -> TaskAccount:
+def _earlier(
+    task: Task, row: Row, ledger: Ledger, key: tuple[int, int], files: _Files, shared: SharedCards
+) -> TaskAccount:
     account, damaged = _read_attempt(task, row, key, files[key])
     state = ledger.states.get(str(account.job_id))
     # A requeued job keeps its id, so Slurm's last word is on a later run of it.
     if any(attempt == key[0] and restart > key[1] for attempt, restart in files):
-        state = JobState(Outcome.LOST, "its job was requeued")
-    _settle_attempt(account, state if state and state.outcome.ended else JobState(Outcome.LOST), damaged)
+        state = _requeued(account, state.ends_of_runs if state else ())
+    state = state if state and state.outcome.ended else JobState(Outcome.LOST)
+    _settle_attempt(account, state, damaged, shared)
     for process in account.processes:
         process.packed = None
     return account
+
+
+def _requeued(account: TaskAccount, ends: tuple[Outcome, ...]) -> JobState:
+    """Where the accounts do not say why, silence does: any other cause leaves a supervisor time for its verdict."""
+    if account.restart >= len(ends) and any(it.outcome is Outcome.RUNNING for it in account.processes):
+        return JobState(Outcome.NODE_FAILURE, "its node fell silent, and its job was requeued")
+    return JobState(Outcome.LOST, "its job was requeued", ends_of_runs=ends)
 
 
 def _read_attempt(task: Task, row: Row, key: tuple[int, int], paths: list[str]) -> tuple[TaskAccount, bool]:
@@ -156,13 +140,16 @@ def _read_attempt(task: Task, row: Row, key: tuple[int, int], paths: list[str]) 
     return account, damaged
 
 
-def _settle_attempt(account: TaskAccount, state: JobState, damaged: bool) -> None:
-    ok, row = Outcome.OK, account.row
+def _settle_attempt(account: TaskAccount, state: JobState, damaged: bool, shared: SharedCards) -> None:
+    ok, row, troubled = Outcome.OK, account.row, False
+    if state.outcome.ended and Outcome.NODE_FAILURE in state.ends_of_runs[account.restart :][:1]:
+        state = JobState(Outcome.NODE_FAILURE, "its node went down under its job", state.hosts)
     for process in account.processes:
         if process.outcome is ok:
             perf = process.result.get("perf") if process.result else None
             whole = type(perf) in (float, int) and (0 < perf < math.inf or not row.rated)  # type: ignore[operator]
             if whole and not process.failure:
+                troubled |= bool(process.disturbances)
                 continue
             process.outcome, process.message = Outcome.LOST, "its result is damaged"
             _admit_failure(process)
@@ -171,6 +158,10 @@ def _settle_attempt(account: TaskAccount, state: JobState, damaged: bool) -> Non
             hosts = next((start.get("hosts", ()) for start in starts), account.task.hosts or state.hosts)
             process.node = hosts[process.node_rank] if len(hosts) == row.nodes else None
         _settle(process, state, damaged)
+        troubled = True
+    if troubled:
+        for job in [[it] for it in account.processes] if row.plan == "per_gpu" else [account.processes]:
+            void_if_disturbed(job, shared)
 
 
 def _job_state(launch: Launch | None, ledger: Ledger) -> JobState:
@@ -245,6 +236,8 @@ def _hello(event: dict[str, Any], process: Process) -> None:
 def _monitor(event: dict[str, Any], process: Process) -> None:
     process.facts.update(event["facts"])
     process.monitored.update(event["metrics"])
+    if process.monitored.get("foreign_gpu_processes"):
+        process.disturbances[Outcome.SHARED_GPU] = ", ".join(event.get("tenants", ()))
     if flags := event["flags"]:
         process.flags += tuple(flags)
 
@@ -267,6 +260,8 @@ def _exit(event: dict[str, Any], process: Process) -> None:
     if process.ended_at is None or not process.outcome.failed:
         verdict = _OUTCOMES[event["outcome"]], event["message"], event["log"], event["stopped"], event["time"]
         process.outcome, process.message, process.log, process.stopped, process.ended_at = verdict
+    if event.get("suspended"):
+        process.disturbances = {Outcome.SUSPENDED: ""} | process.disturbances
 
 
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
@@ -296,14 +291,25 @@ def _settle(process: Process, state: JobState, damaged: bool) -> None:
         _admit_failure(process)
     elif not process.outcome.ended:
         if state.outcome.ended:
-            process.outcome, process.stopped = state.outcome, True
+            process.outcome, process.stopped = _without_a_verdict(process, state, damaged), True
             cut = "its record is cut short; " if damaged else ""
             process.message = cut + (state.detail or "its job ended without a result")
-        elif state.outcome is Outcome.PENDING and process.outcome is Outcome.PENDING:
+        elif state.detail == SUSPENDED or state.outcome is process.outcome is Outcome.PENDING:
             process.message = state.detail
     elif process.stopped and state.unsure_since:
         process.outcome, process.message = Outcome.RUNNING, state.detail
-    elif process.stopped and state.outcome in _OUTSIDE_CAUSES and process.outcome is not Outcome.SKIPPED:
-        process.outcome, process.message = state.outcome, state.detail or process.message
+    elif process.stopped and state.outcome in _OUTSIDE_CAUSES and process.outcome not in _OWN_ENDS:
+        # Its supervisor was alive, and its own deadline had not come, so the job's limit was too short.
+        process.outcome = Outcome.OUT_OF_TIME if state.outcome is Outcome.TIMEOUT else state.outcome
+        process.message = state.detail or process.message
     elif process.stopped and state.outcome is Outcome.PENDING and state.detail:
         process.outcome, process.message = Outcome.PENDING, f"requeued: {state.detail}"
+
+
+def _without_a_verdict(process: Process, state: JobState, damaged: bool) -> Outcome:
+    if state.outcome is Outcome.TIMEOUT and process.outcome is Outcome.PENDING:
+        return Outcome.OUT_OF_TIME
+    # A line is one write, which only a lack of room cuts short.
+    if state.outcome is Outcome.FAILED and damaged and FAILED_UNRECORDED not in state.detail:
+        return Outcome.OUT_OF_SPACE
+    return state.outcome

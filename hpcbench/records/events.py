@@ -83,6 +83,8 @@ class Monitor:
     metrics: dict[str, float] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)
     flags: list[str] = field(default_factory=list)
+    # The processes that foreign_gpu_processes counts.
+    tenants: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,12 +92,15 @@ class Exit:
     """The supervisor's verdict on one process. Only with outcome `ok` does its result count."""
 
     outcome: str
+    # By the clock of its task's first node, once the nodes have met. So is a failure's, in the record.
     time: float
     message: str = ""
     # The end of its log, when it failed.
     log: str = ""
     # It was stopped from outside, or by a peer's failure, so the cause lies elsewhere.
     stopped: bool = False
+    # Its job was paused and resumed meanwhile.
+    suspended: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,6 +146,9 @@ def append_line(path: Path, value: dict[str, Any]) -> None:
         line += orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY)
         while line:
             line = line[os.write(descriptor, line) :]
+    except OSError as error:
+        error.filename = str(path)
+        raise
     finally:
         os.close(descriptor)
 

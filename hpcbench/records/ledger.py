@@ -5,6 +5,7 @@ It is append-only, and keeps Slurm's last word on a job after Slurm has forgotte
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from enum import IntEnum
 
 from hpcbench.records.events import append_line, read_lines
 from hpcbench.records.outcomes import Outcome
@@ -12,6 +13,10 @@ from hpcbench.records.run_folder import RunFolder
 
 # The word for a job that ended well.
 ENDED = "ended"
+# The detail of a running job that Slurm has paused.
+SUSPENDED = "suspended"
+UNRECORDED = "its record cannot be written, so the run's folder is full or read-only"
+FAILED_UNRECORDED = f"a benchmark failed, and {UNRECORDED}"
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,25 @@ class JobState:
     # Since when the job has been gone from the queue, while the accounts could not say how it ended.
     unsure_since: float | None = None
     ended_well: bool = False
+    # Of a job that may be requeued: how each of its runs ended, where the accounts tell.
+    ends_of_runs: tuple[Outcome, ...] = ()
+
+
+class ExitCode(IntEnum):
+    """A supervisor's, which is its only word where nothing can be written. Of several, the highest counts."""
+
+    PASSED = 0
+    FAILED = 1
+    UNRECORDED = 74
+    FAILED_UNRECORDED = 75
+
+
+def failed_job(code: int, detail: str, hosts: tuple[str, ...]) -> JobState:
+    """A failure that could not be recorded still counts against its node, since it may have been a wrong answer."""
+    if code == ExitCode.UNRECORDED:
+        return JobState(Outcome.OUT_OF_SPACE, f"{UNRECORDED} ({detail})", hosts)
+    unrecorded = code == ExitCode.FAILED_UNRECORDED
+    return JobState(Outcome.FAILED, FAILED_UNRECORDED if unrecorded else detail, hosts)
 
 
 @dataclass(frozen=True)
@@ -101,8 +125,9 @@ def read_ledger(run: RunFolder) -> Ledger:
         elif line["event"] == "state":
             well = line["outcome"] == ENDED
             outcome = Outcome.LOST if well else Outcome(line["outcome"])
+            earlier = tuple(map(Outcome, line.get("ends_of_runs", ())))
             ledger.states[line["job_id"]] = JobState(
-                outcome, line["detail"], tuple(line["hosts"]), line.get("unsure_since"), well
+                outcome, line["detail"], tuple(line["hosts"]), line.get("unsure_since"), well, earlier
             )
     ledger.job_ids = list(ledger.tasks)
     for sending in ledger.open_sendings.values():

@@ -9,7 +9,7 @@ from hpcbench import __version__
 from hpcbench.records.manifest import FORMAT_VERSION, Row, Stored, Task
 
 # Under `run`, the launcher sends a supervisor each Turn after the one mark. It answers with the other, then
-# with 0 or 1, as an exit code.
+# with that task's exit code.
 TURN_MARK = b"hpcbench-turn:"
 DONE_MARK = b"hpcbench-done:"
 

@@ -15,6 +15,10 @@ class Outcome(StrEnum):
     CANCELLED = "cancelled"
     SKIPPED = "skipped"
     LOST = "lost"
+    SHARED_GPU = "shared_gpu"
+    SUSPENDED = "suspended"
+    OUT_OF_TIME = "out_of_time"
+    OUT_OF_SPACE = "out_of_space"
 
     @property
     def ended(self) -> bool:
@@ -24,6 +28,20 @@ class Outcome(StrEnum):
     def failed(self) -> bool:
         return self.ended and self not in (Outcome.OK, Outcome.SKIPPED)
 
+    @property
+    def disturbed(self) -> bool:
+        """It accuses no part, and clears none."""
+        return self in DISTURBANCES
+
+
+DISTURBANCES = {
+    Outcome.CANCELLED: "its job was cancelled",
+    Outcome.PREEMPTED: "its job was preempted",
+    Outcome.SHARED_GPU: "another process used the GPU",
+    Outcome.SUSPENDED: "its job was suspended",
+    Outcome.OUT_OF_TIME: "its job's time limit came before its own",
+    Outcome.OUT_OF_SPACE: "a folder was full",
+}
 
 FLAGS = {
     "tiny": "Shrunk to test the set-up. The number says nothing about the hardware.",

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hpcbench.records.accounting import Process
+from hpcbench.records.process import Process
 from hpcbench.records.readings import Reading
 from hpcbench.results.from_records.columns import numbers
 from hpcbench.results.from_records.row_groups import RowGroup

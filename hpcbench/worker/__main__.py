@@ -3,6 +3,7 @@ import os
 import sys
 import time
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
 from hpcbench import __version__
@@ -31,7 +32,9 @@ def main(file: str, slot: str = "0") -> int:
         _work(assignment, channel)
     except Exception as error:  # noqa: BLE001 - whatever went wrong becomes the outcome
         failure = _describe(error)
-        channel.send(failure)
+        # Where its folder is full, the last line of the log tells.
+        with suppress(OSError):
+            channel.send(failure)
         if not isinstance(error, Unsupported | BenchmarkFailed | UserError):
             traceback.print_exc()
         print(f"{failure.outcome}: {failure.message}", file=sys.stderr, flush=True)

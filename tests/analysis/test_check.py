@@ -65,7 +65,6 @@ def test_an_older_model_is_not_accused_beside_a_newer_one(base):
         ({"facts": {"ecc_corrected": 12}}, "corrected ECC errors: 12 (peers: 0)"),
         ({"facts": {"pcie_width": 8}}, "PCIe width: 8 lanes (peers: 16 lanes)"),
         ({"facts": {"driver": "535.1"}}, "driver: 535.1 (peers: 550.54.15)"),
-        ({"metrics": {"foreign_gpu_processes": 1}}, "other processes on the GPU: 1"),
         ({"node_facts": {"cpu_governor": "powersave"}}, "CPU governor: powersave (peers: performance)"),
         ({"node_facts": {"infiniband_gbit_s": 600}}, "InfiniBand rate: 600 Gbit/s (peers: 800 Gbit/s)"),
         ({"metrics": {"temperature_c": 40}, "facts": {"pcie_width": None}}, "Nothing differs from its peers"),

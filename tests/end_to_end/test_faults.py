@@ -147,7 +147,8 @@ def test_the_time_limit_is_told_from_the_log_when_slurm_has_forgotten_the_job(la
     job, _ = start_victim(lab, marker)
     lab.run("scontrol", "update", f"JobId={job}", "EndTime=now+2")
     eventually(lambda: not lab.run("squeue", "-h", "-t", "all", "-j", job, code=None).stdout.strip(), 200)
-    assert outcomes(lab.finish(code=1)) == {"spared": {"ok": 1}, "victim": {"timeout": 1}}
+    assert outcomes(lab.finish(code=1)) == {"spared": {"ok": 1}, "victim": {"out_of_time": 1}}
+    assert lab.check(code=1)["hostlist"] == ""
 
 
 def test_a_requeue(lab, tmp_path, marker):
@@ -188,7 +189,7 @@ def test_a_results_folder_that_cannot_be_written(lab, tmp_path, options, words):
     lab.run(*on_node, "mount", "-t", "tmpfs", "-o", options, "none", records)
     lab.run(*on_node, "dd", "if=/dev/zero", f"of={records}/filler", code=1)
     lab.run("scontrol", "release", lab.status()["victim"]["job_ids"][0])
-    assert outcomes(lab.finish(code=1)) == {"victim": {"failed": 1}}
+    assert outcomes(lab.finish(code=1)) == {"victim": {"out_of_space": 1}}
     assert words in lab.status()["victim"]["reasons"][0]
     assert list(tmp_path.glob("hpcbench-rescued-*/0.1.0.cn01.jsonl"))
 

@@ -134,7 +134,9 @@ def watch(root, uuid, pid=None, seconds=0.3, at_start=lambda: None, share=1.0):
 
 def test_only_the_counted_part_of_the_right_gpu_is_summarised(cards, tmp_path):
     def under_load():
-        cards.set(card=3, power_mw=300_000, throttle_reasons=0x4, pcie_generation=4, pids=f"{os.getpid()},1")
+        cards.set(
+            card=3, power_mw=300_000, throttle_reasons=0x4, pcie_generation=4, pids=f"{os.getpid()},{2**23}"
+        )
 
     cards.set(power_mw=1, throttle_reasons=0x40, pcie_generation=5)
     seen = watch(tmp_path, "GPU-cc33", at_start=under_load, share=0.5)

@@ -47,7 +47,7 @@ def test_a_wrong_answer_stands_though_its_supervisor_died(base):
     earlier = stored(FLEET.write_again(run, 1, 1)).earlier
     assert [(it.devices, it.outcome, it.stopped, it.wrong_answer) for it in earlier] == [
         ("2", "failed", False, True),
-        ("0,1,3", "lost", True, False),
+        ("0,1,3", "node_failure", True, False),
     ]
 
 

@@ -9,10 +9,17 @@ from hpcbench.analysis.finding import Evidence, Finding, Level, Part
 from hpcbench.analysis.sentences import listed, sentence
 from hpcbench.analysis.verdict import Failure
 from hpcbench.cluster.hostlist import compress, expand
-from hpcbench.records.outcomes import Outcome
+from hpcbench.records.outcomes import DISTURBANCES, Outcome
 from hpcbench.results.model import Problem, Results, RowResult
 
-_NO_FAULT = (Outcome.CANCELLED, Outcome.PREEMPTED, Outcome.LOST)
+_GIVING_WAY = (Outcome.CANCELLED, Outcome.PREEMPTED, Outcome.SUSPENDED)
+# What must change before another attempt can do better.
+_FIRST = {
+    Outcome.SHARED_GPU: "End the other process, which nvidia-smi or amd-smi lists, or wait for it.",
+    Outcome.SUSPENDED: "Choose a partition or a QoS whose jobs are not suspended.",
+    Outcome.OUT_OF_TIME: "Leave the job time for each benchmark's max_duration.",
+    Outcome.OUT_OF_SPACE: "Make room in the run's folder, the data folder and the node's TMPDIR.",
+}
 _ACTIONS = {
     "wrong_answer": "Take it out of service, even if it passes next time, and give the vendor the log.",
     "crash": "Read the error with `hpcbench logs`, mend its cause, and test again.",
@@ -33,7 +40,15 @@ class _Event:
 
     @property
     def cause(self) -> str:
-        return ": ".join(filter(None, (self.problem.outcome.replace("_", " "), self.problem.message)))
+        problem, outcome = self.problem, Outcome(self.problem.outcome)
+        if not outcome.disturbed:
+            return ": ".join(filter(None, (outcome.replace("_", " "), problem.message)))
+        # An export has no message, and still says why.
+        why = DISTURBANCES[outcome]
+        if outcome is Outcome.SHARED_GPU:
+            why += f" on {problem.host}" + f" (device {problem.devices})" * bool(problem.devices)
+        detail = problem.message.removeprefix(DISTURBANCES[outcome]).removeprefix(": ")
+        return ": ".join(filter(None, (why, detail)))
 
 
 def failures(results: Results) -> list[Failure]:
@@ -57,7 +72,7 @@ def failures(results: Results) -> list[Failure]:
 def _gave_way(problem: Problem, results: Results) -> bool:
     """A run on idle nodes yields to other work."""
     withdrawn = not problem.began and Outcome(problem.outcome).ended
-    return results.info.idle and (withdrawn or problem.outcome in (Outcome.CANCELLED, Outcome.PREEMPTED))
+    return results.info.idle and (withdrawn or problem.outcome in _GIVING_WAY)
 
 
 def process_findings(results: Results, innocent: set[str]) -> Iterator[Finding]:
@@ -119,7 +134,8 @@ def _kind(problem: Problem, row: RowResult, innocent: set[str]) -> str:
     if problem.wrong_answer:
         return "wrong_answer"
     bystander = row.node_count > 1 and (problem.stopped or problem.host in innocent)
-    return "interrupted" if problem.outcome in _NO_FAULT or not problem.began or bystander else "crash"
+    no_fault = Outcome(problem.outcome).disturbed or problem.outcome == Outcome.LOST or not problem.began
+    return "interrupted" if no_fault or bystander else "crash"
 
 
 def _accused(event: _Event, row: RowResult) -> list[tuple[Part, str, int | None]]:
@@ -149,6 +165,7 @@ def _finding(part: Part, device: int | None, events: list[_Event]) -> Finding:
         lines.append(f"That was in attempt {first.problem.attempt}, and a later attempt does not undo it.")
     blameless = part == "fleet" and first.kind == "wrong_answer"
     nodes = () if blameless else tuple(_hosts(event.problem for event in events))
+    advice = _ALIKE if part == "node" and len(nodes) > 2 else _FIRST.get(Outcome(first.problem.outcome), "")
     return Finding(
         level=first.level,
         kind=first.kind,
@@ -157,7 +174,7 @@ def _finding(part: Part, device: int | None, events: list[_Event]) -> Finding:
         device=device,
         benchmarks=tuple(dict.fromkeys(event.problem.row for event in events)),
         message=" ".join(["Not tested."] * (first.kind == "left_out") + lines),
-        action=" ".join([_ALIKE] * (part == "node" and len(nodes) > 2) + [_ACTIONS[first.kind]]),
+        action=f"{advice * (first.kind != 'left_out')} {_ACTIONS[first.kind]}".strip(),
         evidence=tuple(
             dict.fromkeys(
                 Evidence("outcome", str(it.problem.outcome), "ok", benchmark=it.problem.row) for it in events

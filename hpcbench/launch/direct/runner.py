@@ -21,7 +21,15 @@ from hpcbench.launch.orders import Orders
 from hpcbench.launch.tracking import launcher_process
 from hpcbench.limits import allow_many_open_files
 from hpcbench.node.stopping import Stop
-from hpcbench.records.ledger import JobState, Launch, note_launch, note_state, read_ledger
+from hpcbench.records.ledger import (
+    ExitCode,
+    JobState,
+    Launch,
+    failed_job,
+    note_launch,
+    note_state,
+    read_ledger,
+)
 from hpcbench.records.manifest import Row, Task
 from hpcbench.records.order import Order, Seat, Turn
 from hpcbench.records.outcomes import Outcome
@@ -180,9 +188,9 @@ class DirectRun:
             detail = f"the connection to {dropped[0].seat.node} was lost: {dropped[0].last_words}"
             return JobState(Outcome.NODE_FAILURE, detail, hosts)
         if failed := [pair for pair in zip(job.connections, job.codes, strict=True) if pair[1]]:
-            worst, _ = max(failed, key=lambda pair: pair[1] != 1)
-            return JobState(
-                Outcome.FAILED, f"the supervisor on {worst.seat.node} ended: {worst.last_words}", hosts
+            worst, code = max(failed, key=lambda pair: pair[1] != ExitCode.FAILED)
+            return failed_job(
+                code or 0, f"the supervisor on {worst.seat.node} ended: {worst.last_words}", hosts
             )
         return JobState(Outcome.LOST, "its supervisors are done with it", hosts, ended_well=True)
 

@@ -140,7 +140,7 @@ def cancel(run: RunFolder) -> int:
         note_state(
             run,
             job,
-            JobState(Outcome.CANCELLED, "cancelled with `hpcbench cancel`", ledger.states[job].hosts),
+            replace(ledger.states[job], outcome=Outcome.CANCELLED, detail="cancelled with `hpcbench cancel`"),
         )
     return len(unfinished)
 

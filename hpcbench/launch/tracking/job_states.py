@@ -4,6 +4,8 @@ import os
 import re
 import time
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from hpcbench.cluster import hostlist, scontrol, slurm_text
 from hpcbench.cluster.slurm_commands import SlurmAbsent, SlurmError, call, cluster_flags
 from hpcbench.files import tail_of
 from hpcbench.launch.tracking import pending_reasons
-from hpcbench.records.ledger import JobState
+from hpcbench.records.ledger import JobState, failed_job
 from hpcbench.records.outcomes import Outcome
 
 # Keeps a list of ids under the kernel's limit for one argument.
@@ -73,6 +75,10 @@ def ask(
         accounts, outage = _accounts(absent, cluster)
         if set(absent) - set(accounts) and uid is not None and os.getuid() not in (0, uid):
             raise SlurmError("Another user queued them, and Slurm may be hiding them from you.")
+        failed = [job for job, (state, _, _) in (accounts | queue).items() if state == "FAILED"]
+        codes = _exit_codes(failed, cluster, queue)
+        ran = (job for job in ids if requeue and queue.get(job, ("",))[0] != "RUNNING" and has_log(logs, job))
+        ends = _ends_of_runs(list(ran), cluster)
         for job in ids:
             name = job + (f"@{cluster[1]}" if cluster else "")
             state, hosts, reason = queue.get(job) or accounts.get(job) or ("", "", "")
@@ -86,11 +92,12 @@ def ask(
                     detail = f"job {job} has left the queue, and how it ended is not known yet: {doubt}"
                     states[name] = JobState(Outcome.RUNNING, detail, nodes, time.time())
                 else:
-                    states[name] = _ended(job, state, nodes, log)
+                    states[name] = _ended(job, state, nodes, log, codes.get(job, 0))
             elif state in _WAITING:
                 states[name] = JobState(Outcome.PENDING, pending_reasons.explained(reason))
             else:
                 states[name] = JobState(Outcome.RUNNING, state.lower(), nodes)
+            states[name] = replace(states[name], ends_of_runs=ends.get(job, ()))
     return states
 
 
@@ -188,7 +195,47 @@ def _accounts(ids: Sequence[str], cluster: list[str]) -> tuple[dict[str, tuple[s
     return {job: (slurm_text.job_state(r[1]), r[2], "") for r in rows for job in slurm_text.job_ids(r[0])}, ""
 
 
-def _ended(job: str, state: str, hosts: tuple[str, ...], log: str) -> JobState:
+def _exit_codes(failed: Sequence[str], cluster: list[str], queue: Collection[str]) -> dict[str, int]:
+    listing = ""
+    if listed := [job for job in failed if job in queue]:
+        with suppress(SlurmError):
+            fields = "JobArrayID:|,exit_code:"
+            listing = call(
+                "squeue", *cluster, "-h", "-r", "-a", "-t", "all", "-j", _arrays(listed), "-O", fields
+            )
+    rows = [line.split("|") for line in listing.splitlines()]
+    rows += _history([job for job in failed if job not in queue], cluster, "JobID,ExitCode")
+    # It is "code:signal", but an older squeue gives the status as wait() does.
+    return {
+        row[0]: int(code[1]) >> (0 if code[2] else 8)
+        for row in rows
+        if (code := re.fullmatch(r"(\d+)(:\d+)?", row[-1].strip()))
+    }
+
+
+def _ends_of_runs(ids: Sequence[str], cluster: list[str]) -> dict[str, tuple[Outcome, ...]]:
+    runs: dict[str, list[tuple[str, str]]] = {}
+    for job, state, name in _history(ids, cluster, "JobID,State,JobName"):
+        if state not in ("PENDING", "RUNNING"):
+            runs.setdefault(job, []).append((slurm_text.job_state(state), name))
+    # An id that was used before, by another job, has that job's name.
+    return {
+        job: tuple(_OUTCOMES.get(state, Outcome.LOST) for state, name in own if name == own[-1][1])
+        for job, own in runs.items()
+    }
+
+
+def _history(ids: Sequence[str], cluster: list[str], fields: str) -> list[list[str]]:
+    """A line for each time that a job ran, the oldest first. None where the accounts cannot be asked."""
+    listing = ""
+    if ids:
+        with suppress(SlurmError):
+            listing = call("sacct", *cluster, "-D", "-X", "-n", "-P", "-j", _arrays(ids), "-o", fields)
+    bars = fields.count(",")
+    return [line.split("|", bars) for line in listing.splitlines() if line.count("|") >= bars]
+
+
+def _ended(job: str, state: str, hosts: tuple[str, ...], log: str, code: int = 0) -> JobState:
     if state in ("FAILED", "CANCELLED") or state not in (*_OUTCOMES, "COMPLETED"):
         own = "\n".join(line for line in log.splitlines() if re.match(r"slurmstepd|srun|\[\d{4}-", line))
         told = next((name for pattern, name in _LAST_WORDS.items() if re.search(pattern, own)), None)
@@ -198,7 +245,7 @@ def _ended(job: str, state: str, hosts: tuple[str, ...], log: str) -> JobState:
         return JobState(Outcome.LOST, detail, hosts, ended_well=_SUCCESS in log)
     detail = f"job {job} ended as {state}" + (f", {_ADVICE[state]}" if state in _ADVICE else "")
     if state == "FAILED":
-        detail += f": {_cause_in(log)[:400]}"
+        return failed_job(code, f"{detail}: {_cause_in(log)[:400]}", hosts)
     return JobState(_OUTCOMES.get(state, Outcome.LOST), detail, hosts, ended_well=state == "COMPLETED")
 
 

@@ -32,8 +32,8 @@ class HostSample:
         return HostSample(later.time, later.foreign_cpu_seconds, slots)
 
 
-def sample_host(watched: Mapping[int, int]) -> tuple[HostSample, set[int]]:
-    """`watched` maps slots to process ids. Also returns the ids of all our processes."""
+def sample_host(watched: Mapping[int, int]) -> HostSample:
+    """`watched` maps slots to process ids."""
     supervisor = psutil.Process()
     usage, children = {}, defaultdict(list)
     for process in [supervisor, *supervisor.children(recursive=True)]:
@@ -50,4 +50,4 @@ def sample_host(watched: Mapping[int, int]) -> tuple[HostSample, set[int]]:
     node = psutil.cpu_times()
     foreign = node.user + node.nice + node.system - sum(each.cpu_seconds for each in usage.values())
     slots = {slot: total(pid) for slot, pid in watched.items() if pid in usage}
-    return HostSample(time.time(), foreign, slots), set(usage)
+    return HostSample(time.time(), foreign, slots)

@@ -10,8 +10,9 @@ import numpy as np
 
 from hpcbench.records.manifest import Row
 from hpcbench.records.readings import READINGS, Reading
+from hpcbench.records.readings.hardware import UNDER_LOAD
 from hpcbench.results import format_1
-from hpcbench.results.from_records.reports import Table
+from hpcbench.results.from_records.reports import Table, transposed
 from hpcbench.results.from_records.row_groups import RowGroup
 from hpcbench.results.inventory import known
 from hpcbench.results.model import LARGEST, TABLE
@@ -63,6 +64,18 @@ def columns_of(row_group: RowGroup, types: dict[str, str]) -> Columns:
             "in the records. Declare those that matter."
         )
     return reader.columns
+
+
+def readings_of_disturbed(row_group: RowGroup) -> dict[str, np.ndarray]:
+    """What no disturbance explains: the state of their GPUs, and texts such as the hash of an answer."""
+    texts = {it.name for it in row_group.row.readings if it.type == "text"} - _TAKEN
+    entries = [it.facts | {"temperature_c": it.monitored.get("temperature_c")} for it in row_group.disturbed]
+    # A link sleeps until there is load, which a cancelled process may never have brought.
+    kept = (READINGS.keys() | texts) - set(UNDER_LOAD)
+    reader = _Reader(row_group.row, {})
+    table = {name: values for name, values in transposed(entries).items() if name in kept}
+    reader.add(table, metrics=False, by_workload=False)
+    return reader.columns.values
 
 
 class _Reader:

@@ -4,7 +4,8 @@ import math
 from collections import defaultdict
 from typing import Any
 
-from hpcbench.records.accounting import Process, TaskAccount
+from hpcbench.records.accounting import TaskAccount
+from hpcbench.records.process import Process
 from hpcbench.results.from_records.row_groups import RowGroup
 from hpcbench.results.model import Problem
 

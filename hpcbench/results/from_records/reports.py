@@ -5,8 +5,9 @@ from collections.abc import Callable, MutableSequence, Sequence
 from operator import itemgetter
 from typing import Any, Literal
 
-from hpcbench.records.accounting import NOTHING, Process, TaskAccount
+from hpcbench.records.accounting import NOTHING, TaskAccount
 from hpcbench.records.outcomes import Outcome
+from hpcbench.records.process import Process
 
 Source = Literal["device", "monitor", "result", "metrics", "facts"]
 Table = dict[str, Sequence[Any]]

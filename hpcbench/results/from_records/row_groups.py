@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from hpcbench.records.accounting import Process, TaskAccount
+from hpcbench.records.accounting import TaskAccount
 from hpcbench.records.manifest import Row
 from hpcbench.records.outcomes import Outcome
+from hpcbench.records.process import Process
 from hpcbench.results.from_records.gpu_numbers import GpuNumbers
 from hpcbench.results.from_records.reports import Reports, Table
 from hpcbench.results.from_records.series import Series
@@ -54,6 +55,12 @@ class RowGroup:
         if self.row.plan == "per_gpu":
             return self.ok
         return [member for lead in self.ok for member in self.members_of(lead)]
+
+    @cached_property
+    def disturbed(self) -> list[Process]:
+        """Those that have no rate through no fault of their own, and got as far as their device."""
+        leads = (lead for lead in self.not_ok if lead.outcome.disturbed)
+        return [member for lead in leads for member in self.members_of(lead) if member.facts]
 
     def results(self, field: str) -> Sequence[Any]:
         """A field of their `result` events. Like the next two, it has an entry for each of `ok`."""

@@ -8,8 +8,8 @@ from dataclasses import asdict, replace
 import numpy as np
 
 from hpcbench.cluster.hostlist import compress
-from hpcbench.records.accounting import Process
 from hpcbench.records.outcomes import Outcome
+from hpcbench.records.process import Process
 from hpcbench.results import format_1
 from hpcbench.results.from_records.columns import Columns, numbers
 from hpcbench.results.from_records.row_groups import RowGroup, commonest_first
@@ -100,8 +100,13 @@ def _link(columns: Columns) -> dict[str, str]:
 def _pool(row_group: RowGroup) -> Pooled:
     if not (row_group.ok and row_group.row.rated):
         return Pooled()
-    keys = ("seconds", "std_pct", "sem_pct", "batches")
-    return pool(row_group.perf, *(numbers(row_group.results(key)) for key in keys))
+    seconds, *spreads = (
+        numbers(row_group.results(key)) for key in ("seconds", "std_pct", "sem_pct", "batches")
+    )
+    if row_group.row.external and row_group.row.options.get("rate_pattern"):
+        # How long a program ran says nothing of the time behind the rate that it printed.
+        seconds = np.ones(len(seconds))
+    return pool(row_group.perf, seconds, *spreads)
 
 
 def _node_sum(row_group: RowGroup) -> float:

@@ -15,7 +15,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from hpcbench.errors import UserError
-from hpcbench.records.accounting import WRONG_ANSWER
+from hpcbench.records.process import WRONG_ANSWER
 from hpcbench.results.group import Group, Variable, table
 from hpcbench.results.model import FORMAT_VERSION, Declared, Problem, Results
 from hpcbench.results.netcdf.coordinates import coordinate_names
