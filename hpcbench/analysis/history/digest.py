@@ -12,7 +12,7 @@ from hpcbench.analysis.compare.compare import QUALIFYING, UNREAL
 from hpcbench.analysis.figures import figures_of
 from hpcbench.analysis.finding import Evidence, Finding
 from hpcbench.analysis.history.node_states import STATES, blames_its_nodes, slow_rows
-from hpcbench.analysis.history.run_settings import settings_of
+from hpcbench.analysis.history.run_settings import Settings, settings_of
 from hpcbench.analysis.judge.speed.pool import is_rehearsal
 from hpcbench.cluster.hostlist import expand
 from hpcbench.results.model import CAVEATS, Kind, Results, RowResult, RunInfo, caveats
@@ -51,7 +51,7 @@ class Digest:
     rows: list[RowResult]
     positions: dict[str, int]
     hardware: Hardware
-    settings: dict[str, str]
+    settings: Settings
     # pass, fail, unfinished, or unjudged for a retest without its sweep
     state: str
     headline: str

@@ -1,20 +1,23 @@
 """What a run ran on and with, so that a change in speed can be set beside what else changed."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from hpcbench.records.readings import Reading
 from hpcbench.results.model import Results
 
-# By its field of RunInfo.
-VERSIONS = {
-    "driver": "driver",
-    "torch": "torch",
-    "runtime": "CUDA/ROCm",
-    "slurm": "Slurm",
-    "kernel": "kernel",
-    "hpcbench": "hpcbench",
+# By label: one text for the run or, where its nodes disagree, one for each node.
+Settings = dict[str, str | list[str]]
+# By its field of RunInfo: its label, and the group that has it for each node.
+_VERSIONS = {
+    "driver": ("driver", "devices"),
+    "torch": ("torch", "devices"),
+    "runtime": ("CUDA/ROCm", "devices"),
+    "slurm": ("Slurm", ""),
+    "kernel": ("kernel", "hosts"),
+    "hpcbench": ("hpcbench", "hosts"),
 }
 _SETTINGS = (
     ("devices", "power_limit_w"),
@@ -32,14 +35,31 @@ VARIABLES = "environment variables"
 NOT_RECORDED = "not recorded"
 
 
-def settings_of(results: Results) -> dict[str, str]:
-    """By label: the versions and settings that were recorded. Where nodes disagree, the commonest is first."""
-    found = {label: getattr(results.info, key) for key, label in VERSIONS.items()}
+def _recorded(results: Results) -> Iterator[tuple[str, str, str, str]]:
+    """Each version and setting: its label, its text, its group and its name. The commonest value is first."""
+    for name, (label, group) in _VERSIONS.items():
+        yield label, getattr(results.info, name), group, name
     for group, name in _SETTINGS:
         if (values := results.array(group, name)) is not None:
-            reading = results.reading(name)
-            found[reading.label] = ", ".join(f"{it} {reading.unit}".strip() for it in _commonest(values))
-    return {label: text for label, text in found.items() if text}
+            yield results.reading(name).label, _text(_commonest(values), results.reading(name)), group, name
+
+
+def settings_of(results: Results) -> Settings:
+    found: Settings = {}
+    for label, text, group, name in _recorded(results):
+        if ", " in text and results.array(group, name) is not None:
+            variable, reading = results.groups[group][name], results.reading(name)
+            by_node = np.moveaxis(variable.values, variable.dims.index("node"), 0)
+            found[label] = [
+                _text(sorted(_commonest(own)), reading) for own in by_node.reshape(len(by_node), -1)
+            ]
+        elif text:
+            found[label] = text
+    return found
+
+
+def _text(values: list[str], reading: Reading) -> str:
+    return ", ".join(f"{it} {reading.unit}".strip() for it in values)
 
 
 def _commonest(values: np.ndarray) -> list[str]:
@@ -53,7 +73,9 @@ def _commonest(values: np.ndarray) -> list[str]:
 
 def differences(runs: Sequence[Results]) -> dict[str, list[str]]:
     """By label: each run's value, where they are not all the same."""
-    described = [{"GPU": _models(run)} | settings_of(run) for run in runs]
+    described = [
+        {"GPU": _models(run)} | {it: text for it, text, *_ in _recorded(run) if text} for run in runs
+    ]
     labels = dict.fromkeys(label for one in described for label in one)
     table = {label: [one.get(label) or NOT_RECORDED for one in described] for label in labels}
     # An export has no environment, so nothing is known to be unset in it.

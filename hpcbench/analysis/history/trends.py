@@ -1,8 +1,8 @@
 """A cluster's figures over time, kept by benchmark and by node, so that a partial run hides nothing."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
@@ -57,8 +57,10 @@ class Track:
     count: int
     # The last run's, against the same nodes' figures before it.
     change: Change | None
-    # It is under the best level that it has held, or fell in its last run.
+    # It fell under the best level that it has held, and the nodes measured since are not back there.
     regression: Change | None
+    # Each of its nodes has since run the benchmark with other options.
+    replaced: bool
 
     @property
     def level(self) -> float:
@@ -76,7 +78,7 @@ class Entry:
     lowest: float = math.nan
     # The worst first.
     regressions: list[Change] = field(default_factory=list)
-    # What differs from the last run that recorded it: a label, the value then and the value now.
+    # What differs on its nodes from their last run that recorded it: a label, the value then and the value now.
     settings: list[tuple[str, str, str]] = field(default_factory=list)
     # For each of the run's nodes, its figures over its own last ones.
     of_nodes: np.ndarray = field(default_factory=lambda: np.empty(0))
@@ -89,6 +91,7 @@ class History:
         self.runs = runs
         self.hosts: dict[str, int] = {}
         self._tracks: dict[tuple[Work, str], int] = {}
+        self._namesakes: dict[object, set[int]] = defaultdict(set)
         # Runs of one suite share their list of rows.
         suites = {id(run.rows): run.rows for run in runs}
         unclear = ambiguous(suites.values())
@@ -105,15 +108,20 @@ class History:
         self.rates, self.counts = np.zeros((2, *shape), np.float32)
         self.lapsed, self._days = np.zeros(shape[1], bool), np.full(shape[1], -1)
         self._levels, self._ratios, self._intervals = np.full((3, len(runs), shape[0]), np.nan)
-        self._widths = np.zeros((len(runs), shape[0]), int)
+        # By run, each benchmark's row in it; and by benchmark, each node's latest run.
+        self._rows, self._latest = np.zeros((len(runs), shape[0]), int), np.full(shape, -1)
         self._level, self._interval = np.full((2, shape[0]), np.nan)
-        self._settings: dict[str, str] = {}
+        self._settings: dict[str, np.ndarray] = defaultdict(lambda: np.full(shape[1], "", object))
         with np.errstate(all="ignore"):
             self.entries = [self._add(at) for at in range(len(runs))]
 
     def _places_of(self, rows: list[RowResult], unclear: set[str]) -> np.ndarray:
-        keys = [(work_of(row, unclear), row.model) for row in rows]
-        return np.array([self._tracks.setdefault(key, len(self._tracks)) for key in keys], int)
+        places = [
+            self._tracks.setdefault((work_of(row, unclear), row.model), len(self._tracks)) for row in rows
+        ]
+        for row, track in zip(rows, places, strict=True):
+            self._namesakes[_name_of(row)].add(track)
+        return np.array(places, int)
 
     def _nodes_of_each(self) -> list[np.ndarray]:
         places: list[np.ndarray] = []
@@ -157,7 +165,8 @@ class History:
         fell = _fell(ratios, intervals, self._interval[tracks])
         self._levels[at, tracks] = self._level[tracks] = (rates * counts).sum(axis=1) / counts.sum(axis=1)
         self._intervals[at, tracks] = self._interval[tracks] = intervals
-        self._ratios[at, tracks], self._widths[at, tracks] = ratios, widths[rows]
+        self._ratios[at, tracks], self._rows[at, tracks] = ratios, rows
+        self._latest[tracks] = np.where(measured, at, self._latest[tracks])
         if compared := sorted(ratios[np.isfinite(ratios)].tolist()):
             entry.compared, entry.lowest = len(compared), compared[0]
             entry.typical = median(compared)
@@ -168,12 +177,19 @@ class History:
             ),
             key=lambda change: change.ratio,
         )
-        before = self._settings
-        entry.settings = [
-            (it, before[it], now) for it, now in run.settings.items() if before.get(it, now) != now
-        ]
-        self._settings = before | run.settings
+        entry.settings = list(self._changed_settings(at))
         return entry
+
+    def _changed_settings(self, at: int) -> Iterator[tuple[str, str, str]]:
+        ran = self.runs[at].arrays["count"].sum(axis=0) > 0
+        nodes = self.node_places[at][ran]
+        for label, values in self.runs[at].settings.items():
+            before = self._settings[label][nodes]
+            now = np.broadcast_to(np.array(values, object), ran.shape)[ran]
+            if (differs := (before != now)).any():
+                self._settings[label][nodes] = np.where(now == "", before, now)
+                if (differs := differs & (before != "") & (now != "")).any():
+                    yield label, ", ".join(sorted(set(before[differs]))), ", ".join(sorted(set(now[differs])))
 
     def _lapse(self, at: int) -> None:
         nodes = self.node_places[at]
@@ -191,19 +207,57 @@ class History:
         """Those that a node still has a figure for."""
         return [self._track(at) for at in np.flatnonzero(self.counts.any(axis=1)).tolist()]
 
+    @property
+    def current_tracks(self) -> list[Track]:
+        return [it for it in self.tracks if not it.replaced]
+
     def _track(self, track: int) -> Track:
         points = np.flatnonzero(np.isfinite(self._levels[:, track]))
         runs, last = [self.runs[at] for at in points.tolist()], int(points[-1])
-        row = runs[-1].rows[self.row_places[last].tolist().index(track)]
-        levels, nodes = self._levels[points, track], int(np.count_nonzero(self.counts[track]))
+        row, own = runs[-1].rows[self._rows[last, track]], self.counts[track] > 0
         ratio = float(self._ratios[last, track])
-        change = Change(row, ratio, runs[-1], int(self._widths[last, track])) if ratio > 0 else None
-        regression = change if any(it.row is row for it in self.entries[last].regressions) else None
-        best, intervals = _best_held(levels), self._intervals[points, track]
-        if _fell(levels[-1] / levels[best], intervals[-1], intervals[best]):
-            since = np.flatnonzero(levels >= (1 - TOLERANCE) * levels[best])[-1] + 1
-            regression = Change(row, float(levels[-1] / levels[best]), runs[since], nodes)
-        return Track(row, runs, levels, nodes, int(self.counts[track].sum()), change, regression)
+        width = int(np.count_nonzero(runs[-1].arrays["count"][self._rows[last, track]]))
+        namesakes = self._latest[list(self._namesakes[_name_of(row)])].max(axis=0)
+        replaced = bool((namesakes > self._latest[track])[own].all())
+        return Track(
+            row=row,
+            runs=runs,
+            levels=self._levels[points, track],
+            nodes=int(own.sum()),
+            count=int(self.counts[track].sum()),
+            change=Change(row, ratio, runs[-1], width) if ratio > 0 else None,
+            regression=None if replaced else self._regression(track, row, points),
+            replaced=replaced,
+        )
+
+    def _regression(self, track: int, row: RowResult, points: np.ndarray) -> Change | None:
+        """Each node is set against its own figure at the best level, so it does not matter whose turn it was."""
+        rate, count = np.zeros((2, len(points), len(self.hosts)), np.float32)
+        for point, at in enumerate(points.tolist()):
+            arrays, nodes, position = self.runs[at].arrays, self.node_places[at], self._rows[at, track]
+            rate[point, nodes], count[point, nodes] = arrays["rate"][position], arrays["count"][position]
+        count[:, self.lapsed] = 0
+        latest = np.maximum.accumulate(np.where(count > 0, np.arange(len(points))[:, None], -1))
+        levels, intervals = self._levels[points, track], self._intervals[points, track]
+        best = _best_held(levels)
+        marks = np.where(latest[best] >= 0, rate[latest[best], np.arange(len(self.hosts))], levels[best])
+        done, due = rate * count, marks * count
+        with np.errstate(all="ignore"):
+            fell = _fell(done.sum(axis=1) / due.sum(axis=1), intervals, intervals[best])
+        found, since = None, None
+        for point in range(best + 1, len(points)):
+            # A retest has only the doubtful nodes, whose own findings tell of them.
+            if since is None and fell[point] and not self.runs[points[point]].info.retests:
+                since = point
+            if since is not None:
+                nodes = np.flatnonzero(latest[point] >= since)
+                ratio = float(
+                    done[latest[point, nodes], nodes].sum() / due[latest[point, nodes], nodes].sum()
+                )
+                found = Change(row, ratio, self.runs[points[since]], len(nodes))
+                if ratio >= 1 - TOLERANCE:
+                    found = since = None
+        return found
 
     @property
     def regressions(self) -> list[Change]:
@@ -228,6 +282,11 @@ class History:
             (self.entries[at], float(middle[it]), float(ordered[it, 0]))
             for it, at in enumerate(runs.tolist())
         ]
+
+
+def _name_of(row: RowResult) -> object:
+    """What it is called whatever its options."""
+    return row.variant, row.node_count, row.model
 
 
 def _fell(ratio: np.ndarray, interval: np.ndarray, interval_before: np.ndarray) -> np.ndarray:

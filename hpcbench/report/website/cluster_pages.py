@@ -60,7 +60,9 @@ class ClusterPages:
         cluster = self.cluster
         worst = worst_by_node(it.finding for it in cluster.findings)
         tracks: dict[str, list[Track]] = {}
-        for track in sorted(cluster.history.tracks, key=lambda track: ORDER.index(category(track.row))):
+        for track in sorted(
+            cluster.history.current_tracks, key=lambda track: ORDER.index(category(track.row))
+        ):
             tracks.setdefault(category(track.row), []).append(track)
         return pages.render(
             "cluster.html",
