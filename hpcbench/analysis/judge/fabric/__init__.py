@@ -48,7 +48,7 @@ def judge_fabric(
 ) -> FabricVerdict:
     """`sweep` is the run that this one retests. `floors` has, by row, the least rate of every pair or group."""
     measured, before = Measured(results), Measured(sweep) if sweep else None
-    transport = transport_findings(measured)
+    transport = list(transport_findings(measured))
     off_their_path = [
         Cause("node", PairRates.none(), tuple(measured.host_at[host] for host in finding.nodes), 0, 1)
         for finding in transport

@@ -5,52 +5,50 @@ then rails, whose adapters are nearly all slow; then single adapters; and what i
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from hpcbench.analysis.judge.fabric import uplinks
 from hpcbench.analysis.judge.fabric.cause import Cause, Shape
-from hpcbench.analysis.judge.fabric.graph import culprits
+from hpcbench.analysis.judge.fabric.graph import Suspects, culprits
 from hpcbench.analysis.judge.fabric.rates import NO_LEAF, LinkLimits, PairRates
-from hpcbench.analysis.judge.fabric.uplinks import (
-    MOST,
-    alike_on_every_leaf,
-    meetings_of,
-    slow_uplinks,
-    standard_across,
-)
+from hpcbench.analysis.judge.fabric.uplinks import MOST, meetings_of, standard_across
 
 # More slow links than this are told of together.
 _MOST_LINKS = 8
 # With over this share of the other pairs about as slow, an adapter may have met only slow paths by chance.
 _SCATTERED = 0.01
 
-# By node and rail: whether the adapter was slow in its node's own traffic, where that was measured.
-OwnTraffic = Mapping[tuple[int, int], bool]
-# Ends, and the positions of the rates that they explain.
-_Suspects = tuple[list[int], np.ndarray]
+# By node and rail: 1 for an adapter that was slow in another test, and -1 for one that was fast.
+Elsewhere = Mapping[tuple[int, int], int]
 
 
+@dataclass
 class Inquiry:
     """Each step takes the rates that it explains out of `open`, or lowers what is expected of them."""
 
-    def __init__(
-        self, rates: PairRates, limits: LinkLimits, excused: np.ndarray, *, floor: bool = False
-    ) -> None:
-        """`excused` rates have a cause already. A `floor` holds across leaves too, however full they are."""
-        self.rates, self.limits, self.open, self.floor = rates, limits, ~excused, floor
+    rates: PairRates
+    limits: LinkLimits
+    # The rates that have a cause already.
+    excused: np.ndarray
+    sweep: Sequence[PairRates] = ()
+    # A floor holds across leaves too, however full they are.
+    floor: bool = False
+
+    def __post_init__(self) -> None:
+        rates, self.open, self.across = self.rates, ~self.excused, self.limits.standard
         (self.source, self.target), (nodes, self.width), self.best = rates.ends, rates.shape, rates.best
         # What each adapter should do, and what each pair should.
-        self.due, self.expected = np.full(rates.shape, limits.standard), np.full(len(rates), limits.standard)
-        self.across = limits.standard
+        self.due, self.expected = np.full(rates.shape, self.across), np.full(len(rates), self.across)
         self.leaf = np.full(nodes, NO_LEAF)
         self.leaf[rates.source], self.leaf[rates.target] = rates.source_leaf, rates.target_leaf
 
-    def causes(self, sweep: list[PairRates], own: OwnTraffic) -> list[Cause]:
+    def causes(self, elsewhere: Elsewhere) -> list[Cause]:
         if not self.limits.standard > 0:
             return []
-        causes = [*self._uplinks(sweep), *self._rails(), *self._adapters(own)]
+        causes = [*self._uplinks(), *self._rails(), *self._adapters(elsewhere)]
         links = [*(it for it in causes if it.shape == "either"), *self._links()]
         if len(links) > _MOST_LINKS:
             slow = PairRates.joined([it.rates for it in links])
@@ -78,21 +76,21 @@ class Inquiry:
         sound = ~self._never_fast.ravel()
         return np.asarray(self.open & sound[self.source] & sound[self.target])
 
-    def _uplinks(self, sweep: list[PairRates]) -> Iterator[Cause]:
+    def _uplinks(self) -> Iterator[Cause]:
         rates, floor = self.rates, self.floor
         if not floor:
-            runs = [rates.where(self._between_sound_adapters), *sweep]
+            runs = [rates.where(self._between_sound_adapters), *self.sweep]
             self.across = standard_across([meetings_of(it.where(it.crossing)) for it in runs], self.limits)
             self.expected[rates.crossing] = self.across
             # A partner that was borrowed only to cross leaves had no chance to do better than that.
             within = np.union1d(self.source[~rates.crossing], self.target[~rates.crossing])
             self.due.flat[np.setdiff1d(np.arange(self.due.size), within)] = self.across
         meetings = meetings_of(across := rates.where(rates.crossing & self._between_sound_adapters))
-        causes = list(alike_on_every_leaf(across, meetings, self.limits))
+        causes = list(uplinks.alike_on_every_leaf(across, meetings, self.limits))
         if floor and causes:
             causes = [replace(causes[0], shape="spines", sure=True)]
         else:
-            causes += slow_uplinks(across, meetings, self.across, self.limits)
+            causes += uplinks.slow_uplinks(across, meetings, self.across, self.limits)
         for cause in causes:
             if cause.shape in ("uplinks", "some_uplinks"):
                 cause = replace(cause, nodes=tuple(np.flatnonzero(np.isin(self.leaf, cause.leaves)).tolist()))
@@ -136,21 +134,22 @@ class Inquiry:
             shape, self.rates.where(shown), nodes, value, due, rails, sure=value < self.limits.sure * due
         )
 
-    def _adapters(self, own: OwnTraffic) -> Iterator[Cause]:
+    def _adapters(self, elsewhere: Elsewhere) -> Iterator[Cause]:
         never_fast, slow = self._never_fast.ravel(), self._slow
-        alone = {end: own.get(divmod(end, self.width)) for end in np.flatnonzero(never_fast).tolist()}
-        found = culprits(self.source, self.target, slow, never_fast, {end for end in alone if alone[end]})
+        marks = {
+            end: elsewhere.get(divmod(end, self.width), 0) for end in np.flatnonzero(never_fast).tolist()
+        }
+        found, in_doubt = culprits(self.source, self.target, slow, never_fast, marks)
         # Pairs that cross together are slowed by their routing, which says nothing of the others.
         plain = self.open & ~self.rates.crossing
         weak = plain & (self.rates.value < self.limits.path * self.expected)
         others, stray = self.rates.where(weak), self._between_sound_adapters[weak]
-        groups: dict[tuple[int, ...], list[_Suspects]] = defaultdict(list)
-        for ends, shown in found.found:
+        groups: dict[tuple[int, ...], list[Suspects]] = defaultdict(list)
+        for ends, shown in found:
             groups[tuple(sorted({end // self.width for end in ends}))].append((ends, shown))
-        in_doubt = found.hidden
         for nodes, members in groups.items():
             ends, shown = [end for it, _ in members for end in it], np.concatenate([it for _, it in members])
-            whole = self._cause("node", ends, shown)
+            whole, mark = self._cause("node", ends, shown), min(marks[end] for end in ends)
             # Where leaves are unknown, other ends that were never fast may only lie behind slow paths too.
             alike = (
                 np.isin(others.rail, whole.rails)
@@ -161,17 +160,17 @@ class Inquiry:
             scattered = as_slow.sum() > _SCATTERED * plain.sum()
             if len(whole.rails) == (rails := np.isfinite(self.best[list(nodes)]).any(axis=0).sum()) > 1:
                 whole = replace(whole, rails=())
-            if len(nodes) > 1 or not _is_proven(whole, [alone[end] for end in ends], scattered, rails):
+            if len(nodes) > 1 or not _is_proven(whole, mark, scattered, rails):
                 in_doubt += ends
                 if whole.ratio >= self.limits.link:
                     continue
                 yield replace(whole, shape="either", nodes=whole.rates.nodes)
             elif whole.rails and len(ends) == len(members):
-                yield from (self._cause("adapter", *it) for it in members)
+                yield from (replace(self._cause("adapter", *it), also_alone=mark > 0) for it in members)
             else:
-                yield whole
+                yield replace(whole, also_alone=mark > 0)
             self.open[shown] = False
-        if ends := [end for end in in_doubt if alone[end] is not False]:
+        if ends := [end for end in in_doubt if marks[end] >= 0]:
             shown = np.isin(self.source, ends) | np.isin(self.target, ends)
             yield replace(self._cause("hidden", ends, shown), sure=False)
 
@@ -200,11 +199,11 @@ class Inquiry:
             )
 
 
-def _is_proven(suspect: Cause, alone: list[bool | None], scattered: bool, rails: int) -> bool:
+def _is_proven(suspect: Cause, mark: int, scattered: bool, rails: int) -> bool:
     """Whether it takes the node's own adapters to explain its rates. A real fabric has slow paths too."""
     partners = len(suspect.rates.nodes) - 1
-    if all(alone) or not partners:
+    if mark > 0 or not partners:
         return True
     # Two paths may both be slow by chance, but hardly within a leaf, or where other rails show them.
-    two_do = False not in alone and (rails > 1 or suspect.rates.within_a_leaf.any())
+    two_do = mark == 0 and (rails > 1 or suspect.rates.within_a_leaf.any())
     return not scattered and partners >= (2 if two_do else 3)

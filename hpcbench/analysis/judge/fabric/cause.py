@@ -43,6 +43,8 @@ class Cause:
     leaves: tuple[int, ...] = ()
     # False where noise, or congestion, could be all there is to it.
     sure: bool = True
+    # The node's own traffic shows it too.
+    also_alone: bool = False
 
     @property
     def ratio(self) -> float:

@@ -1,36 +1,30 @@
 """Which ends explain the slow rates between them. An end is an adapter, or a leaf's uplinks on one rail."""
 
 from collections import defaultdict
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Mapping
 
 import numpy as np
 
-
-@dataclass(frozen=True)
-class Culprits:
-    # Each has ends, and the rates that they explain. One end alone was slow with every partner, of which one did
-    # better elsewhere. Several were never fast, and slow only with each other.
-    found: list[tuple[list[int], np.ndarray]]
-    # Ends that were never fast, but met only those that are found alone.
-    hidden: list[int]
+# Ends, and the positions of the rates that they explain.
+Suspects = tuple[list[int], np.ndarray]
 
 
 def culprits(
-    source: np.ndarray,
-    target: np.ndarray,
-    slow: np.ndarray,
-    never_fast: np.ndarray,
-    known: Collection[int] = (),
-) -> Culprits:
-    """The `known` ends were slow in another test too."""
+    source: np.ndarray, target: np.ndarray, slow: np.ndarray, never_fast: np.ndarray, marks: Mapping[int, int]
+) -> tuple[list[Suspects], list[int]]:
+    """The suspects, and the other ends that were never fast, but met only suspects.
+
+    An end stands alone if a partner did better elsewhere. Ends that were slow only with each other stand together.
+    `marks` has 1 for an end that was slow in another test, and -1 for one that was fast.
+    """
     touching: dict[int, list[int]] = defaultdict(list)
     singled_out = set()
     for at in np.flatnonzero(slow & (never_fast[source] | never_fast[target])).tolist():
         ends = [end for end in (int(source[at]), int(target[at])) if never_fast[end]]
         for end in ends:
             touching[end].append(at)
-        singled_out |= {end for end in ends if len(ends) == 1 or end in known}
+        least = min(0, *(marks.get(end, 0) for end in ends))
+        singled_out |= {end for end in ends if len(ends) == 1 or marks.get(end, 0) > least}
     left, groups, hidden = set(touching) - singled_out, [[end] for end in singled_out], []
     while left:
         group = [left.pop()]
@@ -42,7 +36,7 @@ def culprits(
         else:
             hidden += group
     found = [(ends, np.unique([at for end in ends for at in touching[end]])) for ends in sorted(groups)]
-    return Culprits(found, sorted(hidden))
+    return found, sorted(hidden)
 
 
 def medians_by(keys: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,6 +11,8 @@ from hpcbench.cluster.hostlist import expand
 from hpcbench.results.fabric import NVLINK
 from hpcbench.results.model import Results, RowResult
 
+_COLUMNS = ("row", "source", "target", "source_rail", "rail", "together", "rate")
+
 
 def is_all_reduce(row: RowResult) -> bool:
     if row.workload == "fabric":
@@ -74,7 +76,7 @@ class Measured:
         position = {name: at for at, name in enumerate(self.switches)}
         self.leaf = np.array([position.get(name, NO_LEAF) for name in switches], int)
         self.host_at = {host: at for at, host in enumerate(self.hosts)}
-        self.borrowed = {self.host_at.get(host) for host in expand(results.info.partners)}
+        self.borrowed = {self.host_at[host] for host in self.host_at.keys() & expand(results.info.partners)}
 
     @cached_property
     def jobs(self) -> dict[int, list[Job]]:
@@ -101,8 +103,6 @@ class Measured:
     def surveys(self) -> list[Survey]:
         """The most telling come first: the fabric's pairs, other pairs, and then single nodes."""
         flows, rows = self._flows, self.results.rows
-        if not len(flows["rate"]):
-            return []
         like = defaultdict(list)
         for position in np.unique(flows["row"]).tolist():
             row = rows[position]
@@ -122,12 +122,8 @@ class Measured:
     @cached_property
     def adapters(self) -> dict[tuple[int, ...], str]:
         """Their names, by node and rail."""
-        ends = zip(self._flows["target"].tolist(), self._flows["rail"].tolist(), strict=True)
-        return {
-            end: name
-            for end, name in zip(ends, self._flows["adapter"], strict=True)
-            if name not in ("", NVLINK)
-        }
+        flows = zip(*(self._flows[name].tolist() for name in ("target", "rail", "adapter")), strict=True)
+        return {(node, rail): name for node, rail, name in flows if name not in ("", NVLINK)}
 
     def whole_pairs(self, position: int) -> PairRates:
         """A row's jobs, each as a figure both ways on a single rail."""
@@ -148,29 +144,17 @@ class Measured:
     def _flows(self) -> dict[str, np.ndarray]:
         if "flows" in self.results.groups:
             return {str(name): it.values for name, it in self.results.groups["flows"].variables.items()}
-        flows = list(self._flows_of_best_ranks())
-        columns = dict(zip(("task", *_COLUMNS), np.array(flows, float).reshape(-1, 8).T, strict=True))
-        unknown = np.full(len(flows), np.nan)
-        whole = {name: values if name == "rate" else values.astype(int) for name, values in columns.items()}
-        return whole | {
-            "latency_us": unknown,
-            "port_gbit_s": unknown,
-            "adapter": np.full(len(flows), "", object),
-        }
-
-    def _flows_of_best_ranks(self) -> list[tuple[float, ...]]:
-        """An export of format 1 has only each rank's better pair. No pair was faster than its slower rank's."""
+        # An export of format 1 has only each rank's better pair. No pair was faster than its slower rank's.
         best, rails = self.results.array("devices", "rank_perf"), self.results.labels("devices", "device")
-        return [
-            (job.task, position, source, target, rail, rail, 1, rate)
+        flows = [
+            (job.task, position, source, target, rail, rail, 1, best[position, [source, target], at].min())
             for position, row in enumerate(self.results.rows)
             if row.pairs and row.node_count == 2 and best is not None and NVLINK not in row.transport
             for job in self.rated_jobs(position)
             for source, target in (job.nodes, job.nodes[::-1])
-            for rail, rate in zip(
-                rails, np.minimum(best[position, source], best[position, target]), strict=True
-            )
+            for at, rail in enumerate(rails)
         ]
-
-
-_COLUMNS = ("row", "source", "target", "source_rail", "rail", "together", "rate")
+        *whole, rate = np.array(flows, float).reshape(-1, 8).T
+        unknown, unnamed = np.full(len(flows), np.nan), np.full(len(flows), "", object)
+        columns = dict(zip(("task", *_COLUMNS), (*np.array(whole, int), rate), strict=True))
+        return columns | {"latency_us": unknown, "port_gbit_s": unknown, "adapter": unnamed}

@@ -7,13 +7,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from hpcbench.analysis.finding import Evidence, Finding
-from hpcbench.analysis.judge.fabric.blame import Inquiry, OwnTraffic
+from hpcbench.analysis.judge.fabric.blame import Elsewhere, Inquiry
 from hpcbench.analysis.judge.fabric.cause import Cause
 from hpcbench.analysis.judge.fabric.measured import Measured, Survey, is_rough
 from hpcbench.analysis.judge.fabric.ports import PORT_SHARE, best_port_share, port_shares, under_port_rates
 from hpcbench.analysis.judge.fabric.rates import LinkLimits, PairRates
 from hpcbench.analysis.judge.fabric.wording import Wording
 from hpcbench.results.fabric import NVLINK
+from hpcbench.results.model import RowResult
 
 # A fabric may be this much narrower than its design before that is a fault.
 _DESIGN_MARGIN = 1.15
@@ -34,36 +35,23 @@ class Pairs:
 
     def judge(self, floors: Mapping[str, float]) -> None:
         for survey in self.measured.surveys:
-            runs = [survey.rates, *(it.rates for it in self._in_sweep(survey))]
+            runs = [it.rates for it in (survey, *self._in_sweep(survey))]
             self.limits.append((survey, LinkLimits.of(runs, rough=survey.rough, allowance=self.allowance)))
         for survey, limits in self.limits:
             (self._of_single_nodes if survey.within_nodes else self._of_survey)(survey, limits)
         for position, row in enumerate(self.measured.results.rows):
-            if not (row.pairs and row.node_count == 2 and len(rates := self.measured.whole_pairs(position))):
-                continue
-            if row.workload != "fabric" and NVLINK not in row.transport:
-                like = self.sweep.results.by_kind.get(row.kind, [])[:1] if self.sweep else []
-                before = [self.sweep.whole_pairs(at) for at in like if self.sweep]
-                limits = LinkLimits.of([rates, *before], rough=is_rough(row), allowance=self.allowance)
-                inquiry = Inquiry(rates, limits, self._excused(rates, by_rail=False, doubts_too=True))
-                self._add(inquiry.causes(before, {}), Wording(self.measured, row.unit, "peers", False))
-                self._note_sound(inquiry, bool(before))
-            if floor := floors.get(row.name):
-                inquiry = Inquiry(rates, LinkLimits(floor), self._excused(rates, by_rail=False), floor=True)
-                causes = [replace(it, sure=it.shape != "hidden") for it in inquiry.causes([], {})]
-                self._add(causes, Wording(self.measured, row.unit, "floor", False))
-                self._note_sound(inquiry, True)
+            if row.pairs and row.node_count == 2 and len(rates := self.measured.whole_pairs(position)):
+                self._of_whole_pairs(row, rates, floors.get(row.name))
 
     def _in_sweep(self, survey: Survey) -> list[Survey]:
         return [it for it in self.sweep.surveys if it.key == survey.key] if self.sweep else []
 
     def _of_survey(self, survey: Survey, limits: LinkLimits) -> None:
         rates, before, shares = survey.rates, self._in_sweep(survey), port_shares(survey)
-        wording = Wording(
-            self.measured, survey.rows[0].unit, "peers", rows=tuple(it.name for it in survey.rows)
-        )
-        inquiry = Inquiry(rates, limits, self._excused(rates))
-        for cause in inquiry.causes([it.rates for it in before], self._slow_in(within_nodes=True)):
+        wording = Wording(self.measured, survey.rows, "peers")
+        share, least = best_port_share(self.measured, survey, shares, limits.standard)
+        inquiry = Inquiry(rates, limits, self._excused(rates), [it.rates for it in before])
+        for cause in self._causes(inquiry, self._marks(within_nodes=True), anchored=share >= 0):
             if cause.shape == "oversubscribed":
                 self.causes.append(cause)
                 finding = _against_design(wording.finding(cause), round(1 / cause.ratio, 2), survey)
@@ -71,56 +59,69 @@ class Pairs:
                 self.findings += [finding] * (finding.level == "fail" or not self.sweep)
             else:
                 self._add([_as_built(cause, survey, shares)], wording)
-        if not survey.rough and (timed := survey.latency_us > 0).any():
-            self._of_latencies(replace(rates, value=1 / survey.latency_us).where(timed), before)
-        share, least = best_port_share(self.measured, survey, shares, limits.standard)
-        self.findings += [
-            *under_port_rates(self.measured, survey, share, least),
-            *self._lacking_rails(survey),
-        ]
-        self._note_sound(inquiry, bool(before) or bool(np.isfinite(share)))
+        if not survey.rough and (survey.latency_us > 0).any():
+            self._of_latencies(survey, next((it for it in before if (it.latency_us > 0).any()), survey))
+        self.findings += under_port_rates(self.measured, survey, share, least)
+        self.findings += self._lacking_rails(survey)
 
-    def _of_latencies(self, rates: PairRates, before: list[Survey]) -> None:
-        earlier = np.concatenate([[], *(1 / it.latency_us[it.latency_us > 0] for it in before)])
+    def _of_latencies(self, survey: Survey, peers: Survey) -> None:
+        timed, usual = (
+            survey.rates.where(survey.latency_us > 0),
+            np.median(peers.latency_us[peers.latency_us > 0]),
+        )
+        inverse = 1 / survey.latency_us[survey.latency_us > 0]
+        rates = replace(timed, value=inverse, together=np.ones_like(timed.together))
         # Further hops and a busy CPU add little, but far more than they take from a rate.
-        limits = LinkLimits(
-            float(np.median(earlier if len(earlier) else rates.value)), 1 / 2, 1 / 3, 1 / 2, 1 / 3
-        )
-        inquiry = Inquiry(
-            replace(rates, together=np.ones_like(rates.together)),
-            limits,
-            self._excused(rates),
-        )
-        causes = [replace(it, sure=False) if it.of_links else it for it in inquiry.causes([], {})]
-        self._add(causes, Wording(self.measured, "us", "latency"))
+        limits = LinkLimits(1 / float(usual), part=1 / 2, sure=1 / 3, path=1 / 2, link=1 / 3)
+        causes = self._causes(Inquiry(rates, limits, self._excused(rates)), {})
+        causes = [replace(it, sure=False) if it.of_links else it for it in causes]
+        self._add(causes, Wording(self.measured, survey.rows, "latency"))
 
     def _of_single_nodes(self, survey: Survey, limits: LinkLimits) -> None:
         """Where pairs have cleared an adapter, its slowness here is only a doubt."""
-        inquiry = Inquiry(survey.rates, limits, self._excused(survey.rates))
-        in_pairs = self._slow_in(within_nodes=False)
-        for cause in inquiry.causes([], {}):
+        rates, before = survey.rates, [it.rates for it in self._in_sweep(survey)]
+        in_pairs, wording = self._marks(within_nodes=False), Wording(self.measured, survey.rows, "peers")
+        for cause in self._causes(Inquiry(rates, limits, self._excused(rates), before), {}):
             ends = zip(cause.rates.target.tolist(), cause.rates.rail.tolist(), strict=True)
-            cleared = all(in_pairs.get(end) is False for end in ends)
-            if (cause.sure and cause.ratio < limits.path) or not cleared:
-                doubted = replace(cause, sure=cause.sure and not cleared)
-                self._add([doubted], Wording(self.measured, survey.rows[0].unit, "peers"))
-        self._note_sound(inquiry, bool(self._in_sweep(survey)))
+            if any(in_pairs.get(end) != -1 for end in ends):
+                self._add([cause], wording)
+            elif cause.sure and cause.ratio < limits.path:
+                self._add([replace(cause, sure=False)], wording)
 
-    def _slow_in(self, *, within_nodes: bool) -> OwnTraffic:
+    def _of_whole_pairs(self, row: RowResult, rates: PairRates, floor: float | None) -> None:
+        if row.workload != "fabric" and NVLINK not in row.transport:
+            sweep = self.sweep
+            before = (
+                [sweep.whole_pairs(at) for at in sweep.results.by_kind.get(row.kind, [])[:1]] if sweep else []
+            )
+            limits = LinkLimits.of([rates, *before], rough=is_rough(row), allowance=self.allowance)
+            inquiry = Inquiry(rates, limits, self._excused(rates, by_rail=False, doubts_too=True), before)
+            self._add(self._causes(inquiry, {}), Wording(self.measured, (row,), "peers", by_rail=False))
+        if floor:
+            inquiry = Inquiry(rates, LinkLimits(floor), self._excused(rates, by_rail=False), floor=True)
+            causes = [
+                replace(it, sure=it.shape != "hidden") for it in self._causes(inquiry, {}, anchored=True)
+            ]
+            self._add(causes, Wording(self.measured, (row,), "floor", by_rail=False))
+
+    def _causes(self, inquiry: Inquiry, marks: Elsewhere, *, anchored: bool = False) -> list[Cause]:
+        """One pair alone is held to nothing, unless it has a sweep, or is `anchored` by its ports or a floor."""
+        # Nodes are borrowed for having been fast.
+        lent = {(node, rail): -1 for node in self.measured.borrowed for rail in range(inquiry.width)}
+        causes, rows = inquiry.causes({**lent, **marks}), np.unique(inquiry.rates.row).tolist()
+        jobs = {job.nodes for row in rows for job in self.measured.rated_jobs(row)}
+        for row in rows if anchored or inquiry.sweep or len(jobs) > 1 else ():
+            sound = inquiry.shown_sound(row)
+            self.sound[row] = self.sound.get(row, sound) & sound
+        return causes
+
+    def _marks(self, *, within_nodes: bool) -> Elsewhere:
         return {
-            (node, rail): bool(survey.rates.best[node, rail] < limits.part * limits.standard)
+            (node, rail): 1 if survey.rates.best[node, rail] < limits.part * limits.standard else -1
             for survey, limits in reversed(self.limits)
             if survey.within_nodes == within_nodes
             for node, rail in np.argwhere(np.isfinite(survey.rates.best)).tolist()
         }
-
-    def _note_sound(self, inquiry: Inquiry, anchored: bool) -> None:
-        """One pair alone is held to nothing, unless a sweep, its ports or a floor say what to expect."""
-        rows = np.unique(inquiry.rates.row).tolist()
-        jobs = {job.nodes for row in rows for job in self.measured.rated_jobs(row)}
-        for row in rows if anchored or len(jobs) > 1 else ():
-            sound = inquiry.shown_sound(row)
-            self.sound[row] = self.sound.get(row, sound) & sound
 
     def _lacking_rails(self, survey: Survey) -> Iterator[Finding]:
         """A rail that was never tried is not slow, and must not pass for that."""
@@ -154,14 +155,8 @@ class Pairs:
         return excused
 
     def _add(self, causes: list[Cause], wording: Wording) -> None:
-        for cause in causes:
-            self.causes.append(cause if wording.by_rail else replace(cause, rails=()))
-            if cause.shape == "hidden":
-                # A borrowed node was not here to be tested.
-                cause = replace(
-                    cause, nodes=tuple(it for it in cause.nodes if it not in self.measured.borrowed)
-                )
-            self.findings += [wording.finding(cause)] if cause.nodes else []
+        self.causes += causes if wording.by_rail else [replace(cause, rails=()) for cause in causes]
+        self.findings += map(wording.finding, causes)
 
 
 def _against_design(finding: Finding, ratio: float, survey: Survey) -> Finding:
@@ -169,17 +164,11 @@ def _against_design(finding: Finding, ratio: float, survey: Survey) -> Finding:
     stated = (row.settings.get("oversubscription") for row in survey.rows)
     design = max((it for it in stated if isinstance(it, int | float)), default=None)
     evidence = (Evidence("oversubscription", ratio, design or 1.0), *finding.evidence)
-    if not design:
-        return replace(finding, nodes=(), evidence=evidence)
-    worse = ratio > _DESIGN_MARGIN * design
-    return replace(
-        finding,
-        level="fail" if worse else "note",
-        nodes=(),
-        message=f"{finding.message} The design is {design:g} to 1.",
-        action="Have the number of uplinks, their rates and the routing checked." * worse,
-        evidence=evidence,
-    )
+    if design:
+        worse, message = ratio > _DESIGN_MARGIN * design, f"{finding.message} The design is {design:g} to 1."
+        action = "Have the number of uplinks, their rates and the routing checked." * worse
+        finding = replace(finding, level="fail" if worse else "note", message=message, action=action)
+    return replace(finding, nodes=(), evidence=evidence)
 
 
 def _as_built(cause: Cause, survey: Survey, shares: np.ndarray) -> Cause:

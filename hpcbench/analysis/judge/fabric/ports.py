@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hpcbench.analysis.finding import Evidence, Finding, Level
+from hpcbench.analysis.finding import Evidence, Finding
 from hpcbench.analysis.judge.fabric.measured import Measured, Survey
 from hpcbench.analysis.judge.fabric.rates import limit_among
 from hpcbench.cluster.hostlist import compress
@@ -14,6 +14,18 @@ from hpcbench.cluster.hostlist import compress
 PORT_SHARE = 0.75
 # Where only the sum of a node's ports is known, it may include those for storage.
 _NODE_SHARE, _LEAST_RAILS = 0.5, 4
+_SOCKETS, _INDIRECT = Evidence("transport", "Socket", "RDMA"), Evidence("gpudirect", "no", "yes")
+_WORDS = {
+    _SOCKETS: (
+        "NCCL sent over TCP sockets on {}, beside an active RDMA adapter.",
+        "Run `hpcbench doctor`. Look for a container without libibverbs or its network plugin, NCCL_IB_DISABLE, "
+        "or an NCCL_IB_HCA that matches nothing.",
+    ),
+    _INDIRECT: (
+        "NCCL had no GPUDirect on {}, so data went through the host's memory.",
+        "Load nvidia-peermem, or use a driver with DMA-BUF. An adapter that is far from its GPU gets none either.",
+    ),
+}
 
 
 def port_shares(survey: Survey) -> np.ndarray:
@@ -54,71 +66,40 @@ def under_port_rates(measured: Measured, survey: Survey, share: float, least: fl
         )
 
 
-def transport_findings(measured: Measured) -> list[Finding]:
+def transport_findings(measured: Measured) -> Iterator[Finding]:
     """For every row whose GPUs talk through adapters, training included."""
-    rates = measured.results.array("hosts", "infiniband_gbit_s")
+    rates, rows = measured.results.array("hosts", "infiniband_gbit_s"), measured.results.rows
     with_rdma = np.zeros(len(measured.hosts), bool) if rates is None else rates > 0
-    by_sockets, talking = _reported(measured, "transport", "Socket")
-    indirect, telling = _reported(measured, "gpudirect", "no")
-    sockets = _findings(
-        measured,
-        by_sockets & with_rdma,
-        talking,
-        Evidence("transport", "Socket", "RDMA"),
-        "NCCL sent over TCP sockets on {}, beside an active RDMA adapter.",
-        "Run `hpcbench doctor`. Look for a container without libibverbs or its network plugin, NCCL_IB_DISABLE, "
-        "or an NCCL_IB_HCA that matches nothing.",
-        "fail",
-    )
-    without_gpudirect = _findings(
-        measured,
-        indirect & ~by_sockets.any(axis=0),
-        telling,
-        Evidence("gpudirect", "no", "yes"),
-        "NCCL had no GPUDirect on {}, so data went through the host's memory.",
-        "Load nvidia-peermem, or use a driver with DMA-BUF. An adapter that is far from its GPU gets none either.",
-        # Some machines are built without it.
-        "watch",
-    )
-    return [*sockets, *without_gpudirect]
+    (sockets, talking), (indirect, telling) = (_reported(measured, it) for it in (_SOCKETS, _INDIRECT))
+    ways = (_SOCKETS, sockets & with_rdma, talking), (_INDIRECT, indirect & ~sockets.any(axis=0), telling)
+    for evidence, found, said in ways:
+        # One finding for the fleet where most of a row's nodes show it, and otherwise one for each node.
+        common = found[2 * found.sum(axis=1) > said.sum(axis=1)].any(axis=0)
+        singles = [np.arange(len(common)) == node for node in np.flatnonzero(found.any(axis=0) & ~common)]
+        for chosen in [common] * bool(common.any()) + singles:
+            hosts = tuple(measured.hosts[node] for node in np.flatnonzero(chosen))
+            message, action = _WORDS[evidence]
+            yield Finding(
+                # Some machines are built without GPUDirect.
+                level="watch" if chosen is common and evidence is _INDIRECT else "fail",
+                kind="transport",
+                part="fleet" if chosen is common and len(hosts) > 1 else "node",
+                nodes=hosts,
+                benchmarks=tuple(rows[at].name for at in np.flatnonzero(found[:, chosen].any(axis=1))),
+                message=message.format(compress(hosts) if len(hosts) < 9 else f"{len(hosts):,} nodes"),
+                action=action,
+                evidence=(evidence,),
+            )
 
 
-def _reported(measured: Measured, reading: str, bad: str) -> tuple[np.ndarray, np.ndarray]:
+def _reported(measured: Measured, bad: Evidence) -> tuple[np.ndarray, np.ndarray]:
     """By row and node: whether any rank said `bad`, and whether any said anything."""
-    rows, texts = measured.results.rows, measured.results.array("devices", reading)
+    rows, texts = measured.results.rows, measured.results.array("devices", bad.reading)
     found, said = (np.zeros((len(rows), len(measured.hosts)), bool) for _ in range(2))
     for position in measured.jobs if texts is not None and texts.dtype == object else ():
         own = texts[position]  # type: ignore[index]
         said[position] = (own != "").any(axis=1)
         for text in set(own.ravel().tolist()):
-            if bad in text.split(","):
+            if bad.value in text.split(","):
                 found[position] |= (own == text).any(axis=1)
     return found, said
-
-
-def _findings(
-    measured: Measured,
-    found: np.ndarray,
-    said: np.ndarray,
-    evidence: Evidence,
-    message: str,
-    action: str,
-    level_for_all: Level,
-) -> Iterator[Finding]:
-    """One for the fleet where most of a row's nodes show it, and otherwise one for each node."""
-    rows = measured.results.rows
-    everywhere = 2 * found.sum(axis=1) > said.sum(axis=1)
-    common = found[everywhere].any(axis=0)
-    singles = [np.arange(len(common)) == node for node in np.flatnonzero(found.any(axis=0) & ~common)]
-    for chosen in [common] * bool(common.any()) + singles:
-        hosts = tuple(measured.hosts[node] for node in np.flatnonzero(chosen))
-        yield Finding(
-            level=level_for_all if chosen is common else "fail",
-            kind="transport",
-            part="fleet" if chosen is common and len(hosts) > 1 else "node",
-            nodes=hosts,
-            benchmarks=tuple(rows[at].name for at in np.flatnonzero(found[:, chosen].any(axis=1))),
-            message=message.format(compress(hosts) if len(hosts) < 9 else f"{len(hosts):,} nodes"),
-            action=action,
-            evidence=(evidence,),
-        )

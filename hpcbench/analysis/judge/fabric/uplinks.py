@@ -82,7 +82,7 @@ def slow_uplinks(
         yield cause("spine_rail", np.flatnonzero(tried[:, rail]).tolist(), [rail], on_it & slow)
         slow &= ~on_it
     by_leaves: dict[tuple[int, ...], list[tuple[int, np.ndarray]]] = defaultdict(list)
-    for found, shown in culprits(*meetings.ends, slow, never_fast.ravel()).found:
+    for found, shown in culprits(*meetings.ends, slow, never_fast.ravel(), {})[0]:
         # A leaf that met only one other may be no worse than the path between them.
         if len(meetings.where(shown).nodes) > 2 or len(found) > 1:
             by_leaves[tuple(end // rails for end in found)].append((found[0] % rails, shown))

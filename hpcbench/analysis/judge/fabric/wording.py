@@ -11,6 +11,7 @@ from hpcbench.analysis.judge.fabric.measured import Measured
 from hpcbench.analysis.judge.fabric.rates import NO_LEAF
 from hpcbench.cluster.hostlist import compress
 from hpcbench.inputs.units import plural
+from hpcbench.results.model import RowResult
 
 # What was held against what: a rate against its peers or a floor, or the inverse of a latency against its peers.
 Basis = Literal["peers", "floor", "latency"]
@@ -99,19 +100,23 @@ _WORDS: dict[Shape, tuple[Part, str, str]] = {
 @dataclass(frozen=True)
 class Wording:
     measured: Measured
-    unit: str
+    # Those of the test. Uplinks are told from adapters only by all of them together.
+    rows: tuple[RowResult, ...]
     basis: Basis
     # False where the rates are whole jobs', and name no rail.
     by_rail: bool = True
-    # Those of the test. Uplinks are told from adapters only by all of them together.
-    rows: tuple[str, ...] = ()
 
     def finding(self, cause: Cause) -> Finding:
         rail = cause.rails[0] if len(cause.rails) == 1 and self.by_rail else None
         part, message, action = _WORDS["node" if cause.shape == "adapter" and rail is None else cause.shape]
         part = "nic" if cause.shape == "hidden" and rail is not None else part
-        rows = tuple(self.measured.results.rows[at].name for at in np.unique(cause.rates.row).tolist())
-        evidence = Evidence("perf", rounded(cause.value), rounded(cause.expected), self.unit)
+        shown = [self.measured.results.rows[at] for at in np.unique(cause.rates.row).tolist()]
+        # A retest needs the node's own traffic too, where that is what proves it.
+        shown += [
+            row for it in self.measured.surveys if it.within_nodes and cause.also_alone for row in it.rows
+        ]
+        rows = tuple(row.name for row in (self.rows if cause.shape in BETWEEN_LEAVES else shown))
+        evidence = Evidence("perf", rounded(cause.value), rounded(cause.expected), self.rows[0].unit)
         if self.basis == "latency":
             evidence = Evidence("latency_us", rounded(1 / cause.value), rounded(1 / cause.expected), "us")
         words = self._words(cause) | {"rail": rail, "rows": ", ".join(rows)}
@@ -127,7 +132,7 @@ class Wording:
             device=rail if part == "nic" else None,
             rail=rail,
             switch=self.measured.switches[cause.leaves[0]] if len(cause.leaves) == 1 else None,
-            benchmarks=(self.rows if cause.shape in BETWEEN_LEAVES else ()) or rows,
+            benchmarks=rows,
             message=f"{message.format_map(words)} {self._other_explanation(cause)}".strip(),
             action=action.format_map(words),
             evidence=(evidence,),
@@ -161,7 +166,7 @@ class Wording:
             "together": rates.together.max(initial=0),
             "figure": f"a latency of {1 / cause.value:.3g} us, against {1 / cause.expected:.3g}"
             if self.basis == "latency"
-            else f"{cause.value:.3g} {self.unit}, {cause.ratio:.0%} of {against} {cause.expected:.3g}",
+            else f"{cause.value:.3g} {self.rows[0].unit}, {cause.ratio:.0%} of {against} {cause.expected:.3g}",
         }
 
     def _other_explanation(self, cause: Cause) -> str:
