@@ -190,6 +190,32 @@ def test_a_node_that_died_halfway_does_not_get_its_later_partners_blamed(recorde
     assert len(innocent) == 2 and "n0009" not in innocent
 
 
+def test_a_disturbed_job_is_no_failure_of_its_nodes(recorded):
+    results = recorded(SMALL)
+    jobs = results.groups["jobs"]
+    outcomes = np.where(["n0009" in hosts for hosts in jobs["hosts"].values], "suspended", "ok")
+    groups = results.groups | {"jobs": jobs.assign(outcome=("job", outcomes))}
+    assert not innocent_partners(replace(results, groups=groups))
+
+
+@pytest.mark.parametrize(
+    ("share", "topology", "level"),
+    [
+        (0.95, True, None),
+        (0.91, True, "watch"),
+        (0.88, True, "fail"),
+        (0.88, False, None),
+        (0.84, False, "fail"),
+    ],
+)
+def test_an_adapter_is_held_to_the_limit_on_speed(judge, share, topology, level):
+    network = Network.healthy(*SMALL).slow(9, 2, share)
+    network.noise = 0.001
+    assert [it.level for it in judge(network, topology=topology) if it.level != "note"] == [level] * bool(
+        level
+    )
+
+
 def test_a_rail_that_a_node_lacks_does_not_pass(judge):
     findings = judge(Network.healthy(*SMALL), lacking=(("n0009", 2),))
     assert [(it.kind, it.nodes, it.rail) for it in findings] == [("health", ("n0009",), 2)]

@@ -130,15 +130,12 @@ class Inquiry:
     def _cause(self, shape: Shape, ends: list[int], shown: np.ndarray) -> Cause:
         nodes, rails = (tuple(np.unique(it).tolist()) for it in np.divmod(ends, self.width))
         value, due = float(np.nanmedian(self.best.flat[ends])), float(np.median(self.due.flat[ends]))
-        return Cause(
-            shape, self.rates.where(shown), nodes, value, due, rails, sure=value < self.limits.sure * due
-        )
+        sure = value < self.limits.sure * due
+        return Cause(shape, self.rates.where(shown), nodes, value, due, rails, sure=sure)
 
     def _adapters(self, elsewhere: Elsewhere) -> Iterator[Cause]:
         never_fast, slow = self._never_fast.ravel(), self._slow
-        marks = {
-            end: elsewhere.get(divmod(end, self.width), 0) for end in np.flatnonzero(never_fast).tolist()
-        }
+        marks = {it: elsewhere.get(divmod(it, self.width), 0) for it in np.flatnonzero(never_fast).tolist()}
         found, in_doubt = culprits(self.source, self.target, slow, never_fast, marks)
         # Pairs that cross together are slowed by their routing, which says nothing of the others.
         plain = self.open & ~self.rates.crossing
@@ -151,12 +148,9 @@ class Inquiry:
             ends, shown = [end for it, _ in members for end in it], np.concatenate([it for _, it in members])
             whole, mark = self._cause("node", ends, shown), min(marks[end] for end in ends)
             # Where leaves are unknown, other ends that were never fast may only lie behind slow paths too.
-            alike = (
-                np.isin(others.rail, whole.rails)
-                & ~others.within_a_leaf
-                & ~whole.touches(others, by_rail=False)
-            )
-            as_slow = (stray | alike) & (self.limits.link * others.value <= whole.value)
+            unplaced = np.isin(others.rail, whole.rails) & ~others.within_a_leaf
+            unplaced &= ~whole.touches(others, by_rail=False)
+            as_slow = (stray | unplaced) & (self.limits.link * others.value <= whole.value)
             scattered = as_slow.sum() > _SCATTERED * plain.sum()
             if len(whole.rails) == (rails := np.isfinite(self.best[list(nodes)]).any(axis=0).sum()) > 1:
                 whole = replace(whole, rails=())
@@ -194,9 +188,8 @@ class Inquiry:
             if len(rails) == np.isfinite(self.best[shown.nodes[0]]).sum() > 1:
                 rails = ()
             leaves = tuple(ends) if between_leaves else ()
-            yield Cause(
-                "link", shown, shown.nodes, value, expected, rails, leaves, sure or not shown.value.all()
-            )
+            sure |= not shown.value.all()
+            yield Cause("link", shown, shown.nodes, value, expected, rails, leaves, sure)
 
 
 def _is_proven(suspect: Cause, mark: int, scattered: bool, rails: int) -> bool:

@@ -54,7 +54,7 @@ class Groups:
         measured, shortfalls, cleared = self.measured, list[_Shortfall](), set[int]()
         for position, row in enumerate(measured.results.rows):
             if is_fabric(row) and not row.pairs and (jobs := measured.rated_jobs(position)):
-                peers = self._like_groups(position) if row.node_count > 1 else {}
+                peers = self._like_groups(position, jobs) if row.node_count > 1 else {}
                 own = list(self._shortfalls(position, peers, floors.get(row.name, 0)))
                 if len(own) == len(jobs) > 1 or (own and row.node_count > 1 and not peers):
                     yield _finding(measured, own, {node for job in jobs for node in job.nodes}, "fleet")
@@ -74,13 +74,9 @@ class Groups:
                 measured, own, set(nodes), "node" if len(nodes) == 1 else "leaf" if whole_leaf else "link"
             )
 
-    def _like_groups(self, position: int) -> dict[bool, Limit]:
+    def _like_groups(self, position: int, jobs: list[Job]) -> dict[bool, Limit]:
         """By whether they span leaves, since those that do not may rightly be faster."""
-        row, jobs, sweep = (
-            self.measured.results.rows[position],
-            self.measured.rated_jobs(position),
-            self.sweep,
-        )
+        row, sweep = self.measured.results.rows[position], self.sweep
         like = sweep.results.by_kind.get(row.kind, ()) if sweep else ()
         before = [job for at in like if sweep for job in sweep.rated_jobs(at)]
         # A group has many paths, and waits for the slowest of its CPUs where those count.
@@ -94,19 +90,15 @@ class Groups:
 
     def _shortfalls(self, position: int, peers: dict[bool, Limit], floor: float) -> Iterator[_Shortfall]:
         row, members = self.measured.results.rows[position], [frozenset(it.nodes) for it in self.causes]
-        by_pairs = [
-            _Bound(
-                it,
-                "what the pairs predict,",
-                *(it * share for share in (_OF_ROUGH_PAIRS if is_rough(row) else _OF_PAIRS)),
-            )
-            for it in self._predicted(row)
-        ]
+        doubtful, faulty = _OF_ROUGH_PAIRS if is_rough(row) else _OF_PAIRS
+        predicted = self._predicted(row)
         for job in self.measured.rated_jobs(position):
             like = peers.get(job.spans)
-            bounds = (
-                [_Bound(like.standard, "like groups'", like.limit, like.gross)] if like else []
-            ) + by_pairs
+            bounds = [_Bound(like.standard, "like groups'", like.limit, like.gross)] if like else []
+            if predicted:
+                bounds += [
+                    _Bound(predicted, "what the pairs predict,", doubtful * predicted, faulty * predicted)
+                ]
             if bounds or floor:
                 met = job.perf >= max([floor, *(it.doubtful for it in bounds)])
                 self.sound.setdefault(position, set()).update(job.nodes if met else ())
@@ -122,24 +114,18 @@ class Groups:
             elif missed := next((it for it in bounds if job.perf < allowed * it.doubtful), None):
                 yield _Shortfall(job, missed, job.perf < allowed * missed.faulty)
 
-    def _predicted(self, row: RowResult) -> list[float]:
+    def _predicted(self, row: RowResult) -> float | None:
         """A ring carries what a node's rails do, unless the links within a node carry less."""
         runs = [self.measured, *filter(None, [self.sweep])]
         paired = (it for run in runs for it in run.surveys if not it.within_nodes and not it.by_nvlink)
         like = [survey for survey in paired if _alike(survey.rows[0], row)]
         if not (like and is_all_reduce(row) and row.node_count > 1 and _tells_bandwidth(row)):
-            return []
+            return None
         rates = max(like, key=lambda it: it.rows[0].node_class == row.node_class).rates
         by_pairs = limit_among(rates.best.ravel()).standard * len(np.unique(rates.rail))
         inside = (it for run in runs for it in run.results.rows if it.node_count == 1 and is_all_reduce(it))
-        return [
-            min(
-                [
-                    by_pairs,
-                    *(it.perf for it in inside if it.measured and _alike(it, row) and _tells_bandwidth(it)),
-                ]
-            )
-        ]
+        inside = (it for it in inside if it.measured and _alike(it, row) and _tells_bandwidth(it))
+        return min([by_pairs, *(it.perf for it in inside)])
 
 
 def _tells_bandwidth(row: RowResult) -> bool:

@@ -8,9 +8,12 @@ import numpy as np
 
 from hpcbench.analysis.judge.fabric.rates import NO_LEAF, PairRates
 from hpcbench.cluster.hostlist import expand
+from hpcbench.records.outcomes import DISTURBANCES, Outcome
 from hpcbench.results.fabric import NVLINK
 from hpcbench.results.model import Results, RowResult
 
+# Such a job neither failed nor ended well.
+_NOT_RUN = {Outcome.SKIPPED, *DISTURBANCES}
 _COLUMNS = ("row", "source", "target", "source_rail", "rail", "together", "rate")
 
 
@@ -87,7 +90,7 @@ class Measured:
         host_at, found = self.host_at, defaultdict(list)
         columns = (self.results.labels("jobs", name) for name in ("row", "task", "hosts", "outcome", "perf"))
         for name, task, hosts, outcome, perf in zip(*columns, strict=False):
-            if name in rows and outcome != "skipped":
+            if name in rows and outcome not in _NOT_RUN:
                 nodes = tuple(host_at[host] for host in hosts.split(",") if host in host_at)
                 spans = len(set(self.leaf[list(nodes)].tolist())) > 1
                 found[rows[name]].append(Job(rows[name], task, nodes, outcome == "ok", perf, spans))
