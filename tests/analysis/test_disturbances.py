@@ -81,7 +81,7 @@ def test_a_tenant_on_one_rank_voids_the_job_and_is_placed(base):
 
 
 @pytest.mark.parametrize("repeats", [1, 3])
-def test_heat_and_a_wrong_hash_stand_beside_a_tenant(base, repeats):
+def test_heat_and_a_wrong_hash_stand_beside_a_tenant_and_after_a_retry(base, repeats):
     reading = Reading("step_hash", "hash", type="text", rules=(UnlikePeers(action="Replace it."),))
     hashed = Bench("hashed", row={"readings": (reading,)}, result={"facts": {"step_hash": "aa"}})
     faults = (
@@ -96,6 +96,11 @@ def test_heat_and_a_wrong_hash_stand_beside_a_tenant(base, repeats):
     ]
     assert sorted(named(run)) == expected
     assert sorted(named(call("export", run.name, "--to", "site").stdout.strip())) == expected
+
+    Fleet(benches=(hashed,), repeats=repeats).write_again(run)
+    assert sorted(named(run)) == [expected[0], expected[2]]
+    Fleet(benches=(hashed,), repeats=repeats, driver="570").write_again(run, attempt=3)
+    assert named(run) == expected[:1]
 
 
 @pytest.mark.parametrize(

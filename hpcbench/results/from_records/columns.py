@@ -66,12 +66,18 @@ def columns_of(row_group: RowGroup, types: dict[str, str]) -> Columns:
     return reader.columns
 
 
-def readings_of_disturbed(row_group: RowGroup) -> dict[str, np.ndarray]:
-    """What no disturbance explains: the state of their GPUs, and texts such as the hash of an answer."""
-    texts = {it.name for it in row_group.row.readings if it.type == "text"} - _TAKEN
-    entries = [it.facts | {"temperature_c": it.monitored.get("temperature_c")} for it in row_group.disturbed]
+def standing_readings(row_group: RowGroup, columns: Columns) -> dict[str, np.ndarray]:
+    """Of the processes that were disturbed, and then of those that were run again: what neither undoes."""
+    answers = {it.name for it in row_group.row.readings if it.type == "text" and it.rules} - _TAKEN
     # A link sleeps until there is load, which a cancelled process may never have brought.
-    kept = (READINGS.keys() | texts) - set(UNDER_LOAD)
+    kept = (READINGS.keys() | answers) - set(UNDER_LOAD)
+    entries = [it.facts | {"temperature_c": it.monitored.get("temperature_c")} for it in row_group.disturbed]
+    versions = {name: set(columns.values.get(name, ())) for name in ("driver", "torch")}
+    for process in row_group.superseded:
+        facts = process.facts | (process.result["facts"] if process.result else {})
+        # Other software may rightly give other bits.
+        alike = all(facts.get(name) in now for name, now in versions.items() if now)
+        entries.append({name: facts.get(name) for name in ("throttle_reasons", *(answers if alike else ()))})
     reader = _Reader(row_group.row, {})
     table = {name: values for name, values in transposed(entries).items() if name in kept}
     reader.add(table, metrics=False, by_workload=False)

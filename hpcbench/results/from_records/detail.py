@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hpcbench.records.outcomes import Outcome
-from hpcbench.results.from_records.columns import Columns, numbers, readings_of_disturbed
+from hpcbench.results.from_records.columns import Columns, numbers, standing_readings
 from hpcbench.results.from_records.row_groups import RowGroup
 from hpcbench.results.from_records.series import elapsed
 from hpcbench.results.from_records.steadiness import stalls
@@ -25,7 +25,7 @@ _Variables = dict[str, Variable]
 class Detail:
     """One row group's share, small enough to keep until every node of the run is known."""
 
-    # These have an entry for each process that ended ok, and then for each that was disturbed.
+    # These have an entry for each process that ended ok, and then for each that was disturbed or run again.
     places: Places
     values: dict[str, np.ndarray]
     # And these for each that failed: `fail`, and what tells its GPU.
@@ -68,18 +68,18 @@ def detail_of(row_group: RowGroup, columns: Columns, most_steps: int) -> Detail:
         detail.steps = elapsed(took), rate
         if "imported" not in row_group.row.flags:
             _add_steadiness(row_group, detail.values)
-    if row_group.disturbed:
-        _add_disturbed(row_group, detail)
+    if row_group.disturbed or row_group.superseded:
+        _add_standing_readings(row_group, columns, detail)
     return detail
 
 
-def _add_disturbed(row_group: RowGroup, detail: Detail) -> None:
-    ok, count = len(row_group.members), len(row_group.disturbed)
-    detail.places[0].extend(process.node or "" for process in row_group.disturbed)
-    detail.places[1].extend(process.device for process in row_group.disturbed)
-    readings = readings_of_disturbed(row_group)
+def _add_standing_readings(row_group: RowGroup, columns: Columns, detail: Detail) -> None:
+    ok, others = len(row_group.members), row_group.disturbed + row_group.superseded
+    detail.places[0].extend(process.node or "" for process in others)
+    detail.places[1].extend(process.device for process in others)
+    readings = standing_readings(row_group, columns)
     for name, like in (readings | detail.values).items():
-        values = np.full(ok + count, "" if like.dtype == object else np.nan, like.dtype)
+        values = np.full(ok + len(others), "" if like.dtype == object else np.nan, like.dtype)
         values[:ok] = detail.values.get(name, values[:ok])
         if name in readings and readings[name].dtype == like.dtype:
             values[ok:] = readings[name]

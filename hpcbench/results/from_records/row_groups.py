@@ -62,6 +62,17 @@ class RowGroup:
         leads = (lead for lead in self.not_ok if lead.outcome.disturbed)
         return [member for lead in leads for member in self.members_of(lead) if member.facts]
 
+    @cached_property
+    def superseded(self) -> list[Process]:
+        """Those of earlier attempts, on the nodes that ran the task again."""
+        return [
+            process
+            for account in self.accounts.values()
+            for attempt in account.earlier
+            for process, latest in zip(attempt.processes, account.processes, strict=True)
+            if process.facts and process.node == latest.node and self.share == 1
+        ]
+
     def results(self, field: str) -> Sequence[Any]:
         """A field of their `result` events. Like the next two, it has an entry for each of `ok`."""
         return self._results.get(field) or [None] * len(self.ok)
