@@ -64,6 +64,11 @@ class Monitors:
         began, ended = (result and result.began) or 0.0, (result and result.ended) or math.inf
         spans = self._gpu[slot].spans() if slot in self._gpu else []
         counted = _joined([span for span in spans if began <= span.ended and span.began <= ended])
+        # A counted part may be so short that it falls between two samples.
+        latest = _joined([span for span in spans if span.began <= ended][-1:])
+        counted = {
+            name: latest[name] for name in ("foreign_gpu_processes", "tenants") if name in latest
+        } | counted
         metrics = {
             name: float(getattr(counted[name], how)) for name, how in _GPU_METRICS.items() if name in counted
         }

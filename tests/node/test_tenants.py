@@ -1,5 +1,6 @@
 """Who else is on a GPU. NVML is the null one, and the processes are real."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -77,3 +78,13 @@ def test_a_tenant_counts_if_it_was_there_for_any_of_the_counted_time(
         before, _, after, end = listing(), listing(stranger("trainer")), listing(), listing()
         seen = monitors.summary(0, Result(perf=1, seconds=1, began=before if counted else after, ended=end))
     assert seen.metrics["foreign_gpu_processes"] == len(seen.tenants) == expected
+
+
+def test_a_run_beside_a_tenant_names_it_and_passes_once_it_has_gone(null_gpus, stranger, hpcbench):
+    null_gpus.set(card=0, pids=(pid := stranger("trainer")))
+    row = "--config", "hardware", "--select", "matmul-bf16", "--tiny"
+    hpcbench("run", *row, env=null_gpus.environment(), code=1)
+    verdict = json.loads(hpcbench("check", "--json", code=1).stdout)
+    assert verdict["hostlist"] == "" and f"trainer (pid {pid}, " in verdict["findings"][0]["message"]
+    null_gpus.set(card=0, pids=None)
+    hpcbench("retry", env=null_gpus.environment())
