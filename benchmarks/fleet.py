@@ -37,10 +37,10 @@ def measure(nodes: int, goals: Goals) -> float:
             shutil.rmtree(base.site, ignore_errors=True)
             run.results_file.unlink(missing_ok=True)
             tries.append((cost_of(collect), cost_of(check, expect=(1,))))
-        suspects = json.loads(subprocess.run(check, capture_output=True).stdout)["suspects"]
+        findings = json.loads(subprocess.run(check, capture_output=True).stdout)["findings"]
         largest_page = max(page.stat().st_size for page in base.site.glob("**/*.html"))
     own = [min(cost.cpu_seconds for cost in costs) for costs in zip(*tries, strict=True)]
-    named = {(suspect["node"], suspect["device"]) for suspect in suspects}
+    named = {(node, it["device"]) for it in findings if it["level"] != "note" for node in it["nodes"]}
     title = f"{nodes:,} nodes x 8 GPUs x {len(PER_GPU)} benchmarks"
     print(f"{title}: CPU-seconds: collect {own[0]:.2f}, check {own[1]:.2f}")
     goals.check(f"{title}: collect and check, CPU-seconds", sum(own), most=25)

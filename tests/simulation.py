@@ -4,6 +4,7 @@ import hashlib
 import shutil
 import tempfile
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,11 @@ from hpcbench.records.outcomes import Outcome
 from hpcbench.records.run_folder import Base
 
 A100, H100 = "NVIDIA A100-SXM4-80GB", "NVIDIA H100 80GB HBM3"
+
+
+def now():
+    """The `created` of a run that comes after what a test has noted in a journal."""
+    return datetime.now(UTC).isoformat()
 
 
 @dataclass(frozen=True)

@@ -5,41 +5,39 @@ from functools import cached_property
 
 import numpy as np
 
-from hpcbench.results.model import Results, RowResult
+from hpcbench.results.model import Kind, Results, RowResult
 
-Z_LIMIT = 3.5
-TOLERANCE = 0.05
-MIN_PEERS = 4
+_OUTLIER_Z = 3.5
 # A device's position, where a figure is a whole node's.
 WHOLE_NODE = -1
 
 
-def _median(values: np.ndarray) -> float:
+def median_of(values: np.ndarray) -> float:
     """np.median's answer for finite values. A site takes thousands of small ones, where its overhead shows."""
     ordered = np.sort(values)
     return float(ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
 
 
 @dataclass(frozen=True)
-class Norm:
+class MedianSpread:
     median: float
     # The median absolute deviation, but at least 0.1% of the median.
     mad: float
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Norm":
-        median = _median(values)
-        return cls(median, max(_median(np.abs(values - median)), 0.001 * abs(median)))
+    def of(cls, values: np.ndarray) -> "MedianSpread":
+        median = median_of(values)
+        return cls(median, max(median_of(np.abs(values - median)), 0.001 * abs(median)))
 
     @property
     def scatter(self) -> float:
-        """The distance from the median at which z reaches its limit."""
-        return Z_LIMIT * self.mad / 0.6745
+        """The distance from the median past which a value is an outlier."""
+        return _OUTLIER_Z * self.deviation
 
     @property
-    def limit(self) -> float:
-        """Below it, a figure is both an outlier and materially slow. Either alone accuses healthy GPUs."""
-        return self.median - max(self.scatter, TOLERANCE * self.median)
+    def deviation(self) -> float:
+        """A standard deviation that outliers do not move."""
+        return self.mad / 0.6745
 
 
 @dataclass(frozen=True)
@@ -62,8 +60,21 @@ class Figures:
         return bool(self.devices[0] == WHOLE_NODE)
 
     @cached_property
-    def norm(self) -> Norm:
-        return Norm.of(self.values)
+    def norm(self) -> MedianSpread:
+        return MedianSpread.of(self.values)
+
+    @property
+    def repeats(self) -> np.ndarray:
+        """A line for each figure, with a column for each repeat that it is the mean of. NaN where it had fewer."""
+        each = self.results.array(f"{self.group}/repeats", self.variable)
+        if each is None:
+            return self.values[:, None]
+        own = each[(self.position, self.nodes, *([] if self.of_nodes else [self.devices]))].astype(float)
+        return own if np.isfinite(own[:, 0]).all() else self.values[:, None]
+
+    def slowest(self) -> "Figures":
+        """Each at its slowest repeat."""
+        return replace(self, values=np.nanmin(self.repeats, axis=1))
 
     def peers(self) -> "Peers":
         """These figures, and those of the run's other rows of the same kind."""
@@ -95,14 +106,14 @@ class Peers:
     # Each row's figures.
     parts: list[Figures]
     count: int
-    norm: Norm
+    norm: MedianSpread
 
     @classmethod
     def of(cls, parts: list[Figures]) -> "Peers":
         if len(parts) == 1:
             return cls(parts, len(parts[0].values), parts[0].norm)
-        values = np.concatenate([part.values for part in parts])
-        return cls(parts, len(values), Norm.of(values))
+        values = values_of(parts)
+        return cls(parts, len(values), MedianSpread.of(values))
 
 
 def figures_in(results: Results, position: int, group: str, variable: str) -> Figures | None:
@@ -117,6 +128,17 @@ def figures_in(results: Results, position: int, group: str, variable: str) -> Fi
     devices = places[1] if group == "devices" else np.full(len(places[0]), WHOLE_NODE)
     values = array[position][places].astype(float)
     return Figures(results, position, group, variable, places[0], devices, values)
+
+
+def like_figures(results: Results | None, kind: Kind, group: str, variable: str) -> list[Figures]:
+    """Of every row of that kind."""
+    if results is None:
+        return []
+    return [it for at in results.by_kind.get(kind, ()) if (it := figures_in(results, at, group, variable))]
+
+
+def values_of(parts: list[Figures]) -> np.ndarray:
+    return np.concatenate([part.values for part in parts] or [np.empty(0)])
 
 
 def figures_of(results: Results, position: int) -> Figures | None:

@@ -8,32 +8,56 @@ Level = Literal["fail", "watch", "note"]
 # The gravest first.
 LEVELS: tuple[Level, ...] = get_args(Level)
 Part = Literal["gpu", "node", "nic", "rail", "link", "leaf", "storage", "fleet"]
-# speed: cleared if a retest does not repeat it. defect: it stays until the part is repaired.
 # circumstance: something was not tested, through no fault of a node.
 Nature = Literal["speed", "defect", "circumstance"]
 
-KINDS: dict[str, tuple[Nature, str]] = {
-    "slow": ("speed", "It is slower than its peers, or than those of a reference run."),
+# What closes a finding, the easiest first: one good measurement; two in a row; one after a repair, or five in a
+# row; one after a repair.
+Closes = Literal["once", "twice", "repair_or_five", "repair"]
+CLOSES: tuple[Closes, ...] = get_args(Closes)
+# confirmed: seen in two runs. intermittent: it has not repeated, and still counts. repaired: not tested since.
+State = Literal["confirmed", "intermittent", "open", "repaired", "waived"]
+STATES: tuple[State, ...] = get_args(State)
+
+# By kind: its nature, what closes a `fail` of it, and its meaning. One good measurement closes any `watch`.
+KINDS: dict[str, tuple[Nature, Closes, str]] = {
+    "slow": ("speed", "twice", "It is slower than its peers, or than those of a reference run."),
     "under_floor": (
         "speed",
+        "twice",
         "It misses what its hardware should reach, or a limit that a rule or a row sets.",
     ),
-    "too_fast": ("speed", "Its rate cannot be right: it is far over its peers', or over the vendor's peak."),
-    "stutter": ("speed", "Some of its windows took far longer than the rest."),
-    "sag": ("speed", "Its rate fell over the burn."),
-    "slid": ("speed", "It is slower than it was in earlier runs."),
-    "wrong_answer": ("defect", "It computed or copied wrongly, or disagrees with like GPUs."),
-    "crash": ("defect", "A process failed, hung or ran out of memory, or its node went down."),
-    "hot": ("defect", "It slowed its clocks for heat or a hardware fault."),
-    "health": ("defect", "A reading shows a fault, or a part is missing or narrower than its peers'."),
-    "differs": ("defect", "A version or a setting is not the one that most of its peers have."),
-    "transport": ("defect", "Its traffic took a slower path than its hardware offers."),
-    "breach": ("defect", "A reading of its hardware or software breaks a rule of a reference file."),
-    "interrupted": ("circumstance", "Its job was cancelled, preempted, lost or never queued."),
-    "unfinished": ("circumstance", "Its job is queued or running."),
-    "left_out": ("circumstance", "The node could not be tested in full."),
-    "not_measured": ("circumstance", "What a verdict or a rule needs was not measured, or proves nothing."),
+    "too_fast": (
+        "speed",
+        "twice",
+        "Its rate cannot be right: it is far over its peers', or over the vendor's peak.",
+    ),
+    "stutter": ("speed", "twice", "Some of its windows took far longer than the rest."),
+    "sag": ("speed", "twice", "Its rate fell over the burn."),
+    "slid": ("speed", "once", "It is slower than it was in earlier runs."),
+    "wrong_answer": ("defect", "repair", "It computed or copied wrongly, or disagrees with like GPUs."),
+    "crash": ("defect", "twice", "A process failed, hung or ran out of memory, or its node went down."),
+    "hot": ("defect", "repair_or_five", "It slowed its clocks for heat or a hardware fault."),
+    "health": (
+        "defect",
+        "repair_or_five",
+        "A reading shows a fault, or a part is missing or narrower than its peers'.",
+    ),
+    "differs": ("defect", "once", "A version or a setting is not the one that most of its peers have."),
+    "transport": ("defect", "twice", "Its traffic took a slower path than its hardware offers."),
+    "breach": ("defect", "once", "A reading of its hardware or software breaks a rule of a reference file."),
+    "remark": ("speed", "once", "A note on what qualifies a figure or a part."),
+    "not_measured": (
+        "circumstance",
+        "once",
+        "What a verdict or a rule needs was not measured, or proves nothing.",
+    ),
+    "interrupted": ("circumstance", "once", "Its job was cancelled, disturbed, lost or never queued."),
+    "unfinished": ("circumstance", "once", "Its job is queued or running."),
+    "left_out": ("circumstance", "once", "The node could not be tested in full."),
 }
+# These say that a run did not test some nodes. They belong to that run alone.
+UNTESTED_KINDS = ("left_out", "interrupted", "unfinished")
 # The parts that lie within one node, and so put it on a host list.
 NODE_PARTS = ("gpu", "node", "nic")
 
@@ -46,6 +70,17 @@ class Evidence:
     unit: str = ""
     # The row of a figure that the message gives. It is empty for a reading that only sets the part apart.
     benchmark: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement:
+    run: str
+    benchmark: str
+    value: float
+    limit: float | None
+    node: str | None = None
+    device: int | None = None
+    reading: str = "perf"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +99,12 @@ class Finding:
     # What to do next. With a GPU go its UUID, serial number and PCI address, which a vendor asks for.
     action: str = ""
     evidence: tuple[Evidence, ...] = ()
+    # From the one that opened it, the good ones too.
+    measurements: tuple[Measurement, ...] = ()
+    # These are None for a finding that belongs to one run alone. `opened` is a run's name.
+    opened: str | None = None
+    state: State | None = None
+    closes: Closes | None = None
 
     @property
     def nature(self) -> Nature:

@@ -8,11 +8,12 @@ from hpcbench.analysis.finding import Finding
 from hpcbench.cluster.hostlist import compress
 
 # What a figure was held against.
-Against = Literal["peers", "reference", "rule", "healthy", "peak", "floor", "history"]
+Against = Literal["peers", "best", "reference", "rule", "healthy", "peak", "floor", "history"]
 
 _BASELINES: dict[Against, str] = {
-    "peers": "its peers' median of",
-    "reference": "the reference's median of",
+    "peers": "its peers' standard of",
+    "best": "the best of its peers, at",
+    "reference": "the reference's standard of",
     "rule": "the reference's",
     "healthy": "a healthy card's",
     "peak": "the vendor's peak of",
@@ -32,7 +33,7 @@ def amount(value: float | str | None, unit: str = "", digits: int = 4) -> str:
 
 
 def against_words(value: float, expected: float, unit: str, against: Against) -> str:
-    """Such as "251 TFLOP/s, 7.0% under its peers' median of 270"."""
+    """Such as "251 TFLOP/s, 7.0% under its peers' standard of 270"."""
     side = "under" if value < expected else "over"
     gap = f"{abs(value / expected - 1):.1%} " if expected and unit != "%" else ""
     return (

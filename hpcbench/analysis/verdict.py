@@ -1,56 +1,53 @@
-"""What `check` finds. Findings decide it, and failures and suspects are the detail beneath some of them."""
+"""What `check`, `nodes` and `accept` find. Findings decide it."""
 
 from dataclasses import dataclass, field
 
-from hpcbench.analysis.finding import NODE_PARTS, Finding, Level
+from hpcbench.analysis.finding import NODE_PARTS, UNTESTED_KINDS, Finding, Level
 from hpcbench.analysis.judge.contract.clause import Clause
-from hpcbench.analysis.sentences import note_line
 from hpcbench.cluster.hostlist import compress
 
 
 @dataclass(frozen=True, kw_only=True)
-class Failure:
-    # An outcome; left_out, nothing_measured, under_au_floor, cached, under_reference or not_measured; or the
-    # kind of a failing finding that no other failure or suspect stands for.
-    kind: str
-    benchmark: str | None = None
-    node: str | None = None
-    devices: tuple[int, ...] = ()
-    count: int = 1
-    message: str = ""
+class PeerLimit:
+    """The limit that one group of peers was held to."""
 
+    @dataclass(frozen=True)
+    class Slowest:
+        node: str
+        device: int | None
+        value: float
 
-@dataclass(frozen=True, kw_only=True)
-class Suspect:
-    node: str
-    # None for the node as a whole.
-    device: int | None
     benchmark: str
-    # value / expected
-    ratio: float
-    evidence: tuple[str, ...]
-    value: float
-    expected: float
+    # More than one where a model of GPU is in several node classes.
+    rows: tuple[str, ...]
+    model: str
     unit: str
-    # What `expected` is: the median of its "peers" or of a "reference" run, a "rule" of a reference file, or
-    # what a "healthy" card reaches.
-    against: str
-    metric: str = "perf"
+    # perf, or rank_perf for the ranks of one job.
+    metric: str
+    # For a copy that depends on wiring.
+    server: str | None
+    slot: int | None
+    # The run whose rates set it, and how many they are.
+    run: str
+    count: int
+    standard: float
+    allowance: float
+    limit: float
+    slowest: Slowest
 
 
 @dataclass
 class Verdict:
-    failures: list[Failure] = field(default_factory=list)
-    suspects: list[Suspect] = field(default_factory=list)
-    # What qualifies the run's figures, and is no finding.
-    remarks: list[str] = field(default_factory=list)
+    # The gravest first, and the waived last.
+    findings: list[Finding] = field(default_factory=list)
+    limits: list[PeerLimit] = field(default_factory=list)
+    clauses: list[Clause] = field(default_factory=list)
     # The rows whose speed was judged against peers, a reference or a floor.
     judged: set[str] = field(default_factory=set)
     # The cells of matrices that ran out of memory through no part's fault.
     too_large: set[str] = field(default_factory=set)
-    # The gravest first.
-    findings: list[Finding] = field(default_factory=list)
-    clauses: list[Clause] = field(default_factory=list)
+    # How many of the run's processes ended badly by themselves.
+    failed_processes: int = 0
     # Whether a `watch` fails it too.
     strict: bool = False
 
@@ -58,8 +55,19 @@ class Verdict:
     def passed(self) -> bool:
         return not self.at("fail") and not (self.strict and self.at("watch"))
 
+    @property
+    def incomplete(self) -> bool:
+        """It does not pass, and only because it was cut short or disturbed."""
+        counted = self.at("fail") + self.at("watch") * self.strict
+        return bool(counted) and all(it.kind in ("interrupted", "unfinished") for it in counted)
+
     def at(self, level: Level) -> list[Finding]:
-        return [finding for finding in self.findings if finding.level == level]
+        """But for the waived."""
+        return [it for it in self.findings if it.level == level and it.state != "waived"]
+
+    @property
+    def waived(self) -> list[Finding]:
+        return [it for it in self.findings if it.state == "waived"]
 
     @property
     def failed_nodes(self) -> set[str]:
@@ -86,25 +94,7 @@ class Verdict:
         return [finding for finding in self.at("note") if finding.nature == "circumstance"]
 
     @property
-    def notes(self) -> list[str]:
-        """What was not judged, and what else deserves a look. Notes fail nothing."""
-        gaps = [it for it in self.at("watch") if it.nature == "circumstance"]
-        return [*map(note_line, gaps + self.at("note")), *self.remarks]
-
-    @property
     def untested(self) -> dict[str, str]:
         """The nodes that were not tested in full through no fault of their own, each with the reason."""
-        kinds = ("left_out", "interrupted", "unfinished")
-        found = (finding for finding in reversed(self.findings) if finding.kind in kinds)
+        found = (finding for finding in reversed(self.findings) if finding.kind in UNTESTED_KINDS)
         return {node: finding.message for finding in found for node in finding.nodes}
-
-    @property
-    def suspect_nodes(self) -> set[str]:
-        return {suspect.node for suspect in self.suspects}
-
-    def by_node(self) -> dict[str, list[Suspect]]:
-        """The worst node first. Within a node, its GPUs come before the node as a whole, the worst first."""
-        nodes: dict[str, list[Suspect]] = {}
-        for suspect in sorted(self.suspects, key=lambda suspect: suspect.ratio):
-            nodes.setdefault(suspect.node, []).append(suspect)
-        return {node: sorted(own, key=lambda suspect: suspect.device is None) for node, own in nodes.items()}

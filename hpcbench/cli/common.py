@@ -36,7 +36,7 @@ reference_option = click.option(
     "--reference",
     metavar="RUN|FILE",
     multiple=True,
-    help="A run, an export or a YAML file of rules to judge against. All that are given apply.",
+    help="A run, an acceptance, an export or a YAML file of rules to judge against. All that are given apply.",
 )
 
 
@@ -49,6 +49,14 @@ def verdict_options(command: Callable[..., None]) -> Callable[..., None]:
     ):
         command = option(command)
     return command
+
+
+def alert_options(command: Callable[..., None]) -> Callable[..., None]:
+    notify = "Post any fail or watch to the address in HPCBENCH_WEBHOOK."
+    command = click.option("--notify", is_flag=True, help=notify)(command)
+    return click.option("--prometheus", type=OUTPUT_FILE, help="Also write metrics for node_exporter.")(
+        command
+    )
 
 
 def echo_json(value: Any) -> None:

@@ -35,6 +35,7 @@ COMMANDS = {
         "collect": "Gather a run into results.nc and the site",
         "report": "Show one run's results",
         "check": "Give the verdict, and name the faulty parts",
+        "nodes": "Say how every node stands now, and record repairs",
         "compare": "Set runs side by side",
     },
     "Share": {
@@ -49,7 +50,7 @@ COMMANDS = {
 }
 
 # These go through a whole fleet, hold no GPU's memory, and soon end.
-_READING = ("collect", "check", "report")
+_READING = ("collect", "check", "nodes", "report")
 _OBJECTS_BETWEEN_SEARCHES = 500_000
 
 

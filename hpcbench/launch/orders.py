@@ -30,7 +30,7 @@ def new_manifest(name: str, plan: RunPlan, system: System, request: Request, **d
         run=name,
         id=uuid.uuid4().hex[:12],
         cluster=system.cluster,
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        created=datetime.now(UTC).isoformat(timespec="microseconds"),
         hpcbench=__version__,
         user=login_name(),
         partition=plan.pool.partition,

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpcbench import console
 from hpcbench.analysis.finding import Finding
 from hpcbench.analysis.verdict import Verdict
 from hpcbench.files import write_atomically
 from hpcbench.operations import webhook
-from hpcbench.operations.judging import judge
+from hpcbench.operations.judging import BaseHistory
 from hpcbench.operations.locations import base_words
 from hpcbench.operations.opening import open_references, open_results, write_output
 from hpcbench.records.run_folder import Base
 from hpcbench.report.formats.junit import junit_xml
 from hpcbench.report.formats.prometheus import run_metrics
-from hpcbench.report.text.verdict_text import retest_command
+from hpcbench.report.nodes_view import nodes_view
+from hpcbench.report.text.verdict_text import headline, retest_command
 from hpcbench.results.model import Results
 
 
@@ -60,22 +60,24 @@ def check(
 ) -> Checked:
     url = webhook.address() if notify else None
     opened = open_results(base, run)
-    results, standards = opened.results, open_references(base, references)
-    verdict = judge(base, results, standards, allow_missing=allow_missing, strict=strict)
+    results, history = (
+        opened.results,
+        BaseHistory(base, open_references(base, references), allow_missing=allow_missing),
+    )
+    verdict, info = history.verdict_on(results, strict=strict), results.info
+    about = {"run": info.name, "cluster": info.cluster}
     # First, so that a full disk does not silence the alert.
-    notified = _notify(url, results, verdict) if url else None
+    notified = (
+        webhook.notify(url, f"{info.name} on {info.cluster}", headline(verdict), verdict, about)
+        if url
+        else None
+    )
     if junit:
         write_output(junit, junit_xml(results, verdict))
     if prometheus:
-        write_atomically(prometheus, run_metrics(results, verdict))
+        write_atomically(
+            prometheus, run_metrics(results, verdict, nodes_view({info.cluster: history.now(results)}))
+        )
     return Checked(
         results, verdict, retest_command(results, verdict, base_words(base)), opened.words, notified
     )
-
-
-def _notify(url: str, results: Results, verdict: Verdict) -> bool | None:
-    if (content := webhook.message(results, verdict)) is None:
-        return None
-    if problem := webhook.post(url, content):
-        console.progress(f"error: the alert was not delivered to {webhook.VARIABLE}: {problem}.")
-    return problem is None

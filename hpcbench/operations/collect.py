@@ -6,7 +6,7 @@ from hpcbench import console
 from hpcbench.errors import UserError
 from hpcbench.files import write_atomically
 from hpcbench.records.run_folder import Base, RunFolder
-from hpcbench.report.website.site import publish
+from hpcbench.report.website.site import publish, render_site
 from hpcbench.results import netcdf
 from hpcbench.results.model import Results
 
@@ -25,3 +25,14 @@ def store(base: Base, run: RunFolder, results: Results) -> Path:
     for complaint in site.complaints:
         console.warn(complaint)
     return page
+
+
+def refresh_site(base: Base) -> None:
+    """After a repair or a waiver, which its pages show too."""
+    if not base.site.is_dir():
+        return
+    try:
+        for complaint in render_site(base.site, thorough=False).complaints:
+            console.warn(complaint)
+    except OSError as error:
+        console.warn(f"{base.site} cannot be written: {error.strerror}.")

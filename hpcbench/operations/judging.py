@@ -1,99 +1,156 @@
-"""Gives the judge what else the base knows of a run: the sweep that it retests, and the runs before it."""
+"""Folds a base's runs and journal, so that every verdict knows what came before it."""
 
-import re
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-
-from pydantic import ValidationError
+from datetime import UTC, datetime
+from functools import cached_property
 
 from hpcbench import __version__, console
-from hpcbench.analysis.history.memory import Summary, summary_of
+from hpcbench.analysis.history.fold import Fold, in_order
 from hpcbench.analysis.judge.contract.rules import Rules
-from hpcbench.analysis.judge.diagnose import diagnose
+from hpcbench.analysis.judge.diagnose import Judged, Reference, judge
+from hpcbench.analysis.judge.observed import Observed
 from hpcbench.analysis.verdict import Verdict
 from hpcbench.errors import UserError
 from hpcbench.files import write_atomically
-from hpcbench.records.manifest import Stored
-from hpcbench.records.run_folder import Base, RunFolder
+from hpcbench.launch.tracking.follow import refresh
+from hpcbench.records.journal import Entry, entries_of
+from hpcbench.records.run_folder import Base, RunFolder, moment
 from hpcbench.results.loading import current
 from hpcbench.results.model import Results
 
-REMEMBERED_RUNS = 30
+
+class BaseHistory:
+    """What the judge sees in a base's runs, under one set of references."""
+
+    def __init__(
+        self, base: Base, references: Sequence[Reference] = (), *, allow_missing: bool = False
+    ) -> None:
+        self.base, self.references, self.allow_missing = base, references, allow_missing
+        # Why each run that was left out could not be read.
+        self.unreadable: list[str] = []
+        self._sweeps: dict[str, Results] = {}
+
+    @cached_property
+    def _runs(self) -> list[RunFolder]:
+        return self.base.runs()
+
+    def sweep_of(self, results: Results) -> Results | None:
+        if not (wanted := results.info.retests):
+            return None
+        if wanted not in self._sweeps:
+            given = (it for it in self.references if isinstance(it, Results) and it.info.run_id == wanted)
+            own = (current(run) for run in self._runs if run.head("id") == wanted)
+            if not (sweep := next(own, None) or next(given, None)):
+                raise UserError(
+                    f'"{results.info.name}" retests a run that is not in {self.base.path}, and a few nodes alone '
+                    "have no peers. Give that run, or its export, with --reference."
+                )
+            self._sweeps = {wanted: sweep}
+        return self._sweeps[wanted]
+
+    def verdict_on(self, results: Results, *, strict: bool = False) -> Verdict:
+        """With the findings as they stood after that run, and the repairs and waivers that came before the next."""
+        observed, alone = self._judge(results, self.sweep_of(results), checked=True)
+        events = self._with(results, observed, later=False)
+        for following in self._runs[self._position(results) + 1 :][:1]:
+            until = following.head("created"), following.head("id")
+            events = [it for it in events if not isinstance(it, Entry) or it.precedes(*until)]
+        fold = _folded(events)
+        for problem in self.unreadable:
+            console.warn(f"{problem} Its findings are left out.")
+        return fold.verdict(alone, strict=strict)
+
+    def now(self, results: Results) -> Fold:
+        """How that run's cluster stands, after the later runs too."""
+        observed = self._judge(results, self.sweep_of(results), checked=True).observed
+        return _folded(self._with(results, observed, later=True), warn=False)
+
+    def _position(self, results: Results) -> int:
+        ids = [run.head("id") for run in self._runs]
+        return ids.index(results.info.run_id) if results.info.run_id in ids else len(ids)
+
+    def _with(self, results: Results, observed: Observed, *, later: bool) -> list[Observed | Entry]:
+        """The events around a run. One that is not this base's has only its sweep before it."""
+        cluster, at, sweep = results.info.cluster, self._position(results), self.sweep_of(results)
+        runs, entries = (self._runs, entries_of(self.base, cluster)) if at < len(self._runs) else ([], [])
+        earlier = list(self.observed(cluster, runs[:at]))
+        if sweep and all(it.info.run_id != sweep.info.run_id for it in earlier):
+            earlier.append(self._judge(sweep, None).observed)
+        return in_order([*earlier, observed, *self.observed(cluster, runs[at + 1 :] * later)], entries)
+
+    def folds(self, cluster: str | None = None) -> dict[str, Fold]:
+        """By cluster: how it stands now."""
+        by_cluster: dict[str, list[Observed]] = {}
+        for run in self.observed(cluster, self._runs):
+            by_cluster.setdefault(run.info.cluster, []).append(run)
+        return {name: _folded(in_order(own, entries_of(self.base, name))) for name, own in by_cluster.items()}
+
+    def observed(self, cluster: str | None, runs: Sequence[RunFolder]) -> Iterator[Observed]:
+        for run in runs:
+            try:
+                if cluster is None or run.head("cluster") in (cluster, ""):
+                    yield self._kept(run)
+            except UserError as error:
+                self.unreadable.append(f'run "{run.name}" cannot be read: {error}')
+
+    def _judge(self, results: Results, sweep: Results | None, *, checked: bool = False) -> Judged:
+        """A reference run judges what came after it, and the run that is checked."""
+        info = results.info
+        references = [
+            it
+            for it in self.references
+            if isinstance(it, Rules)
+            or (
+                it.info.run_id != info.retests and (checked or moment(it.info.created) < moment(info.created))
+            )
+        ]
+        return judge(results, references, sweep=sweep, partial=not checked, allow_missing=self.allow_missing)
+
+    @cached_property
+    def _terms(self) -> str:
+        references = [
+            it.model_dump_json() if isinstance(it, Rules) else (it.info.run_id, it.info.created, it.stamp)
+            for it in self.references
+        ]
+        return hashlib.sha256(repr((references, self.allow_missing)).encode()).hexdigest()[:16]
+
+    def _kept(self, run: RunFolder) -> Observed:
+        file = self.base.path / "cache" / "observed" / self._terms / f"{run.head('id')}.bin"
+        with suppress(OSError, LookupError, TypeError, ValueError):
+            content = file.read_bytes()
+            sweep_id, stamp = content[: (end := content.index(b"\n"))].decode().split(" ")
+            if stamp == self._stamp(run, sweep_id):
+                return Observed.from_bytes(content, end + 1)
+        refresh(run)
+        stamp, results, sweep = self._stamp(run, run.manifest.retests), current(run), None
+        # Without its sweep, a retest is still held to the limits that opened its findings.
+        with suppress(UserError):
+            sweep = self.sweep_of(results)
+        observed = self._judge(results, sweep).observed
+        if not any(row.unfinished for it in filter(None, (results, sweep)) for row in it.rows):
+            with suppress(OSError):
+                write_atomically(file, f"{results.info.retests} {stamp}\n".encode() + observed.to_bytes())
+        return observed
+
+    def _stamp(self, run: RunFolder, sweep_id: str) -> str:
+        """Whatever befalls a run that has ended adds to its ledger, or to its folder of records."""
+        runs = [run, *(it for it in self._runs if sweep_id and it.head("id") == sweep_id)]
+        paths = (path for it in runs for path in (it.manifest_file, it.ledger_file, it.records))
+        states = [
+            (stat.st_size, stat.st_mtime_ns) for path in paths if path.exists() for stat in [path.stat()]
+        ]
+        return hashlib.sha256(repr((__version__, states)).encode()).hexdigest()[:16]
 
 
-class _Kept(Stored):
-    # Whatever happens to a run's jobs is noted in its ledger, whose size so tells whether this is out of date.
-    stamp: str
-    cluster: str
-    summary: Summary
-
-
-def judge(
-    base: Base,
-    results: Results,
-    references: Sequence[Results | Rules] = (),
-    *,
-    allow_missing: bool = False,
-    strict: bool = False,
-) -> Verdict:
-    sweep = sweep_of(base, results, references)
-    others = [reference for reference in references if reference is not sweep]
-    return diagnose(
-        results,
-        others,
-        allow_missing=allow_missing,
-        strict=strict,
-        sweep=sweep,
-        earlier=summaries_before(base, results),
-    )
-
-
-def sweep_of(base: Base, results: Results, references: Sequence[Results | Rules]) -> Results | None:
-    if not (wanted := results.info.retests):
-        return None
-    for reference in references:
-        if isinstance(reference, Results) and reference.info.run_id == wanted:
-            return reference
-    for run in reversed(base.runs()):
-        if id_of(run) == wanted:
-            return current(run)
-    raise UserError(
-        f'"{results.info.name}" retests a run that is not in {base.path}, and a few nodes alone have no peers. '
-        "Give that run, or its export, with --reference."
-    )
-
-
-def id_of(run: RunFolder) -> str:
-    """From the head of its manifest, since the whole of a fleet's takes a second to read."""
-    with run.manifest_file.open("rb") as file:
-        found = re.search(rb'[,{]\s*"id":\s*"(\w+)"', file.read(2048))
-    return found[1].decode() if found else ""
-
-
-def summaries_before(base: Base, results: Results) -> list[Summary]:
-    """Oldest first. A run that is not this base's has none."""
-    runs = base.runs()
-    position = next((at for at in reversed(range(len(runs))) if id_of(runs[at]) == results.info.run_id), 0)
-    summaries = []
-    for run in runs[:position][-REMEMBERED_RUNS:]:
-        try:
-            kept = _kept(base, run)
-        except UserError as error:
-            console.warn(f'run "{run.name}" is left out of the history: {error}')
-            continue
-        summaries += [kept.summary] if kept.cluster == results.info.cluster else []
-    return summaries
-
-
-def _kept(base: Base, run: RunFolder) -> _Kept:
-    file = base.path / "cache" / "summaries" / f"{id_of(run)}.json"
-    stamp = f"{__version__} {run.name} {run.ledger_file.stat().st_size if run.ledger_file.exists() else 0}"
-    with suppress(OSError, ValidationError):
-        if (kept := _Kept.model_validate_json(file.read_bytes())).stamp == stamp:
-            return kept
-    results = current(run)
-    summary = summary_of(results, diagnose(results, sweep=sweep_of(base, results, ())))
-    kept = _Kept(stamp=stamp, cluster=results.info.cluster, summary=summary)
-    with suppress(OSError):
-        write_atomically(file, kept.model_dump_json())
-    return kept
+def _folded(events: Sequence[Observed | Entry], *, warn: bool = True) -> Fold:
+    fold = Fold(datetime.now(UTC).isoformat())
+    for event in events:
+        if isinstance(event, Entry):
+            fold.note(event)
+        else:
+            fold.take(event)
+    for warning in fold.warnings if warn else ():
+        console.warn(warning)
+    return fold

@@ -7,8 +7,10 @@ from pathlib import Path
 from hpcbench.analysis.judge.contract.rules import Rules, read_rules
 from hpcbench.operations.following import open_run
 from hpcbench.operations.locations import words_for
+from hpcbench.records.journal import Journal, runs_of
 from hpcbench.records.run_folder import Base, RunFolder
 from hpcbench.results import netcdf
+from hpcbench.results.as_accepted import as_accepted
 from hpcbench.results.loading import current
 from hpcbench.results.model import Results
 
@@ -37,13 +39,20 @@ def is_file(base: Base, name_or_path: str) -> bool:
 
 
 def open_references(base: Base, names: Iterable[str]) -> list[Results | Rules]:
-    """Each is a run, a file of results or a file of rules."""
+    """Each is an acceptance, a run, a file of results or a file of rules."""
     return [
         read_rules(Path(name))
         if is_file(base, name) and not netcdf.is_netcdf(Path(name))
-        else open_results(base, name).results
+        else _accepted(base, name) or open_results(base, name).results
         for name in names
     ]
+
+
+def _accepted(base: Base, name: str) -> Results | None:
+    """An acceptance's first run has its name, but the figures from before its repairs."""
+    journal = Journal(base.path / "acceptances" / name)
+    runs = runs_of(base, journal) if "/" not in name and journal.file.is_file() else {}
+    return as_accepted([current(run) for run in runs.values()]) if runs else None
 
 
 def write_output(path: Path, content: bytes) -> None:

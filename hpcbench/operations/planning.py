@@ -21,6 +21,7 @@ from hpcbench.plan.covering import MOST_PARTNERS
 from hpcbench.plan.nodes import by_reason
 from hpcbench.plan.planner import RunPlan, make_plan
 from hpcbench.plan.request import Request
+from hpcbench.records.journal import last_repairs
 from hpcbench.records.manifest import Manifest, Row
 from hpcbench.records.run_folder import Base, RunFolder
 from hpcbench.workloads import preparing
@@ -106,7 +107,7 @@ def plan_for_slurm(
     suite = choices.suite.name(default_suite)
     name = default_run_name(base, suite) if run_name is None else run_name
     details = {"launcher": "slurm", "suite": suite, "shared_nodes": bool(plan.pool.limits.forced_sharing)}
-    planned = _planned(name, plan, system, request, choices, scope, **details)
+    planned = _planned(base, name, plan, system, request, choices, scope, **details)
     # Refuses what Slurm could not be told, before anything is written.
     context_of(planned.manifest, base.folder_for(name).path, request.policy)
     _announce(plan, idle=scope.idle)
@@ -136,15 +137,26 @@ def plan_for_machines(
     plan = make_plan(benchmarks, machines.system, request)
     details = {"launcher": machines.launcher, "shared_nodes": machines.shared_nodes, "suite": suite}
     _announce(plan)
-    return _planned(name, plan, machines.system, request, choices, scope, **details), machines
+    return _planned(base, name, plan, machines.system, request, choices, scope, **details), machines
 
 
 def _planned(
-    name: str, plan: RunPlan, system: System, request: Request, choices: Choices, scope: Scope, **details: Any
+    base: Base,
+    name: str,
+    plan: RunPlan,
+    system: System,
+    request: Request,
+    choices: Choices,
+    scope: Scope,
+    **details: Any,
 ) -> Planned:
     used = {host for task in plan.tasks for host in task.hosts}
     details |= {"options": choices.of_the_work(), "retests": scope.retests, "idle": scope.idle}
     details["partners"] = hostlist.compress(used - set(request.nodelist) if request.nodelist else ())
+    nodes = {node.name for node in plan.pool.nodes + plan.partners}
+    details["repaired"] = {
+        node: it for node, it in last_repairs(base, system.cluster).items() if node in nodes
+    }
     return Planned(plan, new_manifest(name, plan, system, request, **details), request.policy)
 
 

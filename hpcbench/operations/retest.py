@@ -8,7 +8,7 @@ from hpcbench.cluster import hostlist
 from hpcbench.errors import UserError
 from hpcbench.operations.choices import Choices
 from hpcbench.operations.following import open_run
-from hpcbench.operations.judging import judge
+from hpcbench.operations.judging import BaseHistory
 from hpcbench.operations.planning import Scope
 from hpcbench.records.manifest import Manifest
 from hpcbench.records.run_folder import Base
@@ -22,7 +22,7 @@ def retest_of(base: Base, name: str, choices: Choices, scope: Scope) -> tuple[Ch
     manifest, results = run.manifest, current(run)
     if any("imported" in row.flags for row in manifest.rows):
         raise UserError(f'run "{run.name}" was imported, so there is nothing to test again.')
-    verdict = judge(base, results)
+    verdict = BaseHistory(base).verdict_on(results)
     doubtful = verdict.failed_nodes | verdict.watched_nodes
     subjects = set(hostlist.expand(choices.plan.nodelist or "")) or doubtful
     if not subjects:

@@ -4,16 +4,19 @@ import html
 import json
 import os
 import threading
+from collections.abc import Sequence
 from http.client import HTTPException
 from urllib import request
 from urllib.error import HTTPError, URLError
 
+import click
+
+from hpcbench import console
 from hpcbench.analysis.sentences import place_of
 from hpcbench.analysis.verdict import Verdict
 from hpcbench.errors import UserError
-from hpcbench.report.text.verdict_text import headline
+from hpcbench.report.text.verdict_text import verdict_word
 from hpcbench.report.words import one_line
-from hpcbench.results.model import Results
 
 VARIABLE = "HPCBENCH_WEBHOOK"
 TIMEOUT_S = 10.0
@@ -28,25 +31,29 @@ def address() -> str:
     return url
 
 
-def message(results: Results, verdict: Verdict) -> dict[str, object] | None:
-    """None where there is nothing to tell."""
-    if not (findings := verdict.at("fail") + verdict.at("watch")):
+def notify(
+    url: str, title: str, headline: str, verdict: Verdict, about: dict[str, str], errors: Sequence[str] = ()
+) -> bool | None:
+    """Whether the post was taken. None where there is nothing to tell."""
+    if not ((findings := verdict.at("fail") + verdict.at("watch")) or errors):
         return None
-    info = results.info
-    lines = [f"{'PASS' if verdict.passed else 'FAIL'} {info.name} on {info.cluster}: {headline(verdict)}"]
+    word = click.unstyle(verdict_word(verdict, incomplete=verdict.passed and bool(errors)))
+    lines = [f"{word} {title}: {headline}", *errors[:_MOST_FINDINGS]]
     lines += [
         f"{finding.level}: {place_of(finding)}: {finding.message}" for finding in findings[:_MOST_FINDINGS]
     ]
     lines += [f"and {len(rest):,} more"] if (rest := findings[_MOST_FINDINGS:]) else []
-    return {
+    content: dict[str, object] = {
         # Slack reads <!channel> and <address|label> as commands, and these three escapes as text.
         "text": html.escape("\n".join(map(one_line, lines)), quote=False),
-        "run": info.name,
-        "cluster": info.cluster,
-        "passed": verdict.passed,
+        **about,
+        "passed": verdict.passed and not errors,
         "hostlist": verdict.hostlist,
         "watchlist": verdict.watchlist,
     }
+    if problem := post(url, content):
+        console.progress(f"error: the alert was not delivered to {VARIABLE}: {problem}.")
+    return problem is None
 
 
 def post(url: str, content: dict[str, object]) -> str | None:

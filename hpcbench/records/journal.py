@@ -1,6 +1,6 @@
-"""An acceptance's one file of its own: its settings, which runs belong to it, and who repaired what.
+"""A base's journal has its repairs and waivers. An acceptance's has its settings, its runs and its repairs.
 
-It is append-only. A run is noted before it is made, so a note without its run means that nothing was queued.
+Both are append-only. A run is noted before it is made, so a note without its run means that nothing was queued.
 """
 
 from collections.abc import Iterator
@@ -13,14 +13,35 @@ from typing import Any
 from hpcbench.errors import UserError
 from hpcbench.files import locked
 from hpcbench.records.events import append_line, read_lines
-from hpcbench.records.run_folder import Base
+from hpcbench.records.run_folder import Base, RunFolder, moment
 
 JOURNAL_FORMAT = 1
 
 
 @dataclass(frozen=True)
+class Entry:
+    """A repair or a waiver."""
+
+    # repaired or waived
+    event: str
+    time: str
+    nodes: tuple[str, ...]
+    # The names of those that a waiver covers.
+    findings: tuple[str, ...] = ()
+    # The ids of the runs that its journal has before it. Earlier releases dated both only to the second.
+    follows: tuple[str, ...] = ()
+
+    def precedes(self, created: str, run_id: str) -> bool:
+        return moment(self.time) <= moment(created) and run_id not in self.follows
+
+
+@dataclass(frozen=True)
 class Journal:
     folder: Path
+
+    @classmethod
+    def of(cls, base: Base) -> "Journal":
+        return cls(base.path)
 
     @classmethod
     def named(cls, base: Base, name: str) -> "Journal":
@@ -46,7 +67,7 @@ class Journal:
         return [entry for entry in entries if entry["event"] in events]
 
     def note(self, event: str, **fields: Any) -> None:
-        time = datetime.now(UTC).isoformat(timespec="seconds")
+        time = datetime.now(UTC).isoformat(timespec="microseconds")
         append_line(self.file, {"event": event, "format": JOURNAL_FORMAT, "time": time, **fields})
 
     @contextmanager
@@ -59,3 +80,43 @@ class Journal:
             except BlockingIOError:
                 raise UserError(f'another `hpcbench accept` is at work on "{self.name}".') from None
             yield
+
+
+def runs_of(base: Base, journal: Journal) -> dict[str, RunFolder]:
+    """By id, oldest first. One that was noted and never made is passed over."""
+    ended = {entry["id"] for entry in journal.entries("ended")}
+    runs = {}
+    for entry in journal.entries("run"):
+        run = base.folder_for(entry["run"])
+        if run.manifest_file.is_file() and run.head("id") == entry["id"]:
+            runs[entry["id"]] = run
+        elif entry["id"] in ended:
+            raise UserError(
+                f'run "{run.name}" belongs to "{journal.name}", and is gone from {base.path}. Without it a failure '
+                "could be forgotten. Put it back, or begin another acceptance."
+            )
+    return runs
+
+
+def entries_of(base: Base, cluster: str) -> list[Entry]:
+    """Oldest first. An acceptance keeps a copy of its repairs, and an older one the only note of them."""
+    journals = [
+        Journal.of(base),
+        *(Journal(it.parent) for it in base.path.glob("acceptances/*/journal.jsonl")),
+    ]
+    entries = []
+    for journal in journals:
+        runs: tuple[str, ...] = ()
+        for it in journal.entries("run", "repaired", "waived"):
+            if it["event"] == "run":
+                runs += (it["id"],)
+            elif it.get("cluster", cluster) == cluster:
+                entries.append(
+                    Entry(it["event"], it["time"], tuple(it["nodes"]), tuple(it.get("findings", ())), runs)
+                )
+    return sorted(entries, key=lambda it: moment(it.time))
+
+
+def last_repairs(base: Base, cluster: str) -> dict[str, str]:
+    """By node."""
+    return {node: it.time for it in entries_of(base, cluster) if it.event == "repaired" for node in it.nodes}

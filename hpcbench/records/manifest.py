@@ -158,6 +158,8 @@ class Manifest(Stored):
     partners: str = ""
     # It took the nodes that were free, so one whose job was withdrawn fails nothing.
     idle: bool = False
+    # By node: when it was last repaired, before this run was made.
+    repaired: dict[str, str] = {}
     # Where hpcbench was called from, and where datasets lie.
     folder: str = "."
     data_dir: str = "."

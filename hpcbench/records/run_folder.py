@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
@@ -15,6 +16,15 @@ from pydantic import ValidationError
 from hpcbench.errors import UserError, did_you_mean
 from hpcbench.files import write_atomically
 from hpcbench.records.manifest import FORMAT_VERSION, Manifest, Row
+
+
+def moment(time: str) -> datetime:
+    """A date in ISO 8601, for ordering. One that cannot be read comes first."""
+    try:
+        parsed = datetime.fromisoformat(time)
+    except ValueError:
+        parsed = datetime.min
+    return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
 
 
 def file_safe(name: str) -> str:
@@ -62,6 +72,17 @@ class RunFolder:
         device = f".D{slot}" if row.plan == "per_gpu" else ""
         return self.logs / f"{file_safe(row.name)}.{key}.{file_safe(node)}{device}.log"
 
+    def head(self, key: str) -> str:
+        """A text from the start of its manifest, since the whole of a fleet's takes a second to read."""
+        return self._head.get(key, "")
+
+    @cached_property
+    def _head(self) -> dict[str, str]:
+        with suppress(OSError, ValueError), self.manifest_file.open("rb") as file:
+            found = re.findall(rb'[,{]\s*"(id|cluster|created)":\s*("(?:[^"\\]|\\.)*")', file.read(4096))
+            return {key.decode(): json.loads(text) for key, text in reversed(found)}
+        return {}
+
     @cached_property
     def manifest(self) -> Manifest:
         try:
@@ -93,9 +114,14 @@ class Base:
         return self.path / "site"
 
     def runs(self) -> list[RunFolder]:
-        """Oldest first."""
-        manifests = [(file.stat().st_mtime_ns, file) for file in self.path.glob("runs/*/manifest.json")]
-        return [RunFolder(file.parent) for _, file in sorted(manifests)]
+        """Oldest first, by their own dates, which a copy keeps."""
+
+        def order(run: RunFolder) -> tuple[datetime, datetime, str]:
+            # Only for a damaged manifest, and for runs that an earlier release dated to the same second.
+            written = datetime.fromtimestamp(run.manifest_file.stat().st_mtime, UTC)
+            return moment(run.head("created")) if run.head("created") else written, written, run.name
+
+        return sorted((RunFolder(file.parent) for file in self.path.glob("runs/*/manifest.json")), key=order)
 
     def folder_for(self, name: str) -> RunFolder:
         """The folder that a new run of this name would get."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from hpcbench.analysis.compare.compare import QUALIFYING
-from hpcbench.analysis.compare.matrix import Matrix, Place, matrices_in, overruled_keys
+from hpcbench.analysis.compare.matrix import Matrix, RankedCell, matrices_in, overruled_keys
 from hpcbench.inputs.units import plural
 from hpcbench.records.cells import NODES, labels_of, text_of
 from hpcbench.report.words import figure, one_line, outcomes_of, per
@@ -23,7 +23,7 @@ class Square:
     row: RowResult
     # Its rate, or what became of it.
     text: str
-    place: Place | None
+    place: RankedCell | None
 
     @property
     def standing(self) -> str:

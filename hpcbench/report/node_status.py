@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple, get_args
 
 # affected: the fault lies in something that it shares, such as a switch.
-Status = Literal["passed", "watch", "affected", "failed", "untested"]
+Status = Literal["passed", "watch", "affected", "failed", "waived", "untested"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 
 
@@ -21,5 +21,6 @@ STATES = {
     "affected": Shown("affected", "\N{WHITE DIAMOND}", "touched by a wider fault"),
     "waiting": Shown("untested", "\N{HORIZONTAL ELLIPSIS}", "unfinished"),
     "absent": Shown("untested", "\N{EN DASH}", "not tested in full"),
+    "waived": Shown("waived", "\N{WHITE CIRCLE}", "waived"),
     "ok": Shown("passed", "", "no fault found"),
 }

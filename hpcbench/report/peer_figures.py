@@ -1,14 +1,13 @@
-"""Each row's figures beside their peers' median, with the marks that the judge's findings put on them."""
+"""Each row's figures beside their peers' standard, with the marks that the judge's findings put on them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hpcbench.analysis.figures import Figures, figures_in, figures_of, rank_figures_of
-from hpcbench.analysis.finding import Finding
+from hpcbench.analysis.figures import Figures, figures_in, figures_of, median_of, rank_figures_of, values_of
 from hpcbench.analysis.history.node_states import blames_its_nodes, slow_rows
-from hpcbench.analysis.judge.speed.crowd import middle
+from hpcbench.analysis.verdict import PeerLimit, Verdict
 from hpcbench.records.outcomes import Outcome
 from hpcbench.report.words import unit_words
 from hpcbench.results.model import Results
@@ -20,10 +19,13 @@ UNMARKED, WATCHED, ACCUSED, FAILED = range(4)
 @dataclass(frozen=True)
 class PeerFigures:
     figures: Figures
-    median: float
+    # The judge's standard, or the median where it set none.
+    usual: float
     unit: str
     # A mask over the values.
     accused: np.ndarray
+    # One for each group of peers that its figures are in.
+    limits: Sequence[PeerLimit] = ()
 
     @property
     def values(self) -> np.ndarray:
@@ -36,16 +38,16 @@ class PeerFigures:
 class PeerTable:
     """A retest's peers are those of its sweep, since its own nodes are all in doubt."""
 
-    def __init__(self, results: Results, findings: Sequence[Finding], sweep: Results | None = None) -> None:
-        self.results, self._sweep = results, sweep
+    def __init__(self, results: Results, verdict: Verdict, sweep: Results | None = None) -> None:
+        self.results, self._sweep, self._limits = results, sweep, verdict.limits
         self.numbers: list[int] = results.labels("devices", "device")
         self._rows = {row.name: at for at, row in enumerate(results.rows)}
         self._nodes = {host: at for at, host in enumerate(results.hosts)}
         self._devices = {number: at for at, number in enumerate(self.numbers)}
         # By row, node and device. The last column is the node as a whole.
         self.marks = np.zeros((len(self._rows), len(self._nodes), len(self.numbers) + 1), np.int8)
-        for finding in findings:
-            if finding.level != "note" and blames_its_nodes(finding):
+        for finding in verdict.at("fail") + verdict.at("watch"):
+            if blames_its_nodes(finding):
                 # In a pair of nodes, each GPU's rank drives the rail of its number.
                 devices = [it for it in (finding.device, finding.rail) if it is not None][:1]
                 level = ACCUSED if finding.level == "fail" else WATCHED
@@ -69,12 +71,15 @@ class PeerTable:
             own = {at: figures for at in positions if (figures := find(self.results, at))}
             sweep = self._sweep
             theirs = [it for at in sweep.by_kind.get(kind, ()) if (it := find(sweep, at))] if sweep else []
-            median = median_of([it.values for it in theirs or own.values()]) if own else np.nan
+            median = median_of(values_of(theirs or list(own.values()))) if own else np.nan
             for at, figures in own.items():
                 marks = self.marks[at, figures.nodes, figures.devices]
-                found[at] = PeerFigures(
-                    figures, median, figures.row.unit, (marks == WATCHED) | (marks == ACCUSED)
-                )
+                limits = [
+                    it for it in self._limits if figures.row.name in it.rows and it.metric == figures.variable
+                ]
+                usual = max((it.standard for it in limits), default=median)
+                accused = (marks == WATCHED) | (marks == ACCUSED)
+                found[at] = PeerFigures(figures, usual, figures.row.unit, accused, limits)
         return found
 
     def of_reading(self, position: int, name: str) -> PeerFigures | None:
@@ -87,15 +92,11 @@ class PeerTable:
         under = figures.values < np.float32(row.floors.get(name, -np.inf))
         if row.plan != "per_gpu" and row.slots == 1:
             figures = replace(figures, devices=np.full_like(figures.devices, -1))
-        return PeerFigures(figures, median_of([figures.values]), unit, under)
+        return PeerFigures(figures, median_of(figures.values), unit, under)
 
     def lowest_shares(self) -> np.ndarray:
-        """By row and node: its lowest figure over its peers' median."""
+        """By row and node: its lowest figure over its peers' standard."""
         shares = np.full(self.marks.shape, np.nan)
         for at, it in self.rates.items():
-            shares[at, it.figures.nodes, it.figures.devices] = it.values / it.median
+            shares[at, it.figures.nodes, it.figures.devices] = it.values / it.usual
         return np.asarray(np.fmin.reduce(shares, axis=2))
-
-
-def median_of(parts: list[np.ndarray]) -> float:
-    return middle(np.sort(np.concatenate(parts)))

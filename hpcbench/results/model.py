@@ -59,6 +59,7 @@ TABLE = {
         Reading("listed_gpu_types", "GPU types in Slurm", type="text", scope="node", shared=False),
         Reading("listed_features", "features in Slurm", type="text", scope="node", shared=False),
         Reading("switch", "switch", type="text", scope="node", shared=False),
+        Reading("repaired", "last repair before the run", type="text", scope="node"),
         Reading("left_out", "left out", type="text", scope="node", shared=False),
     )
 }
@@ -87,6 +88,8 @@ class RunInfo:
     retests: str = ""
     partners: str = ""
     idle: bool = False
+    # A hash of how the command line changed the suite's work. Empty where it did not.
+    altered: str = ""
     # When it was exported, in ISO 8601, and whether its hosts were hidden.
     exported: str = ""
     anonymized: bool = False
@@ -255,7 +258,7 @@ class Results:
     info: RunInfo
     rows: list[RowResult]
     problems: list[Problem] = field(default_factory=list)
-    # By path: devices, devices/steps, hosts, jobs, curves/<name> and the inventory's.
+    # By path: devices, devices/steps, hosts, the repeats of both, jobs, curves/<name> and the inventory's.
     groups: dict[str, Group] = field(default_factory=dict)
     # Folders, policy, environment and command-line options. An export has none.
     private: dict[str, Any] = field(default_factory=dict)

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hpcbench.analysis.figures import Norm
+from hpcbench.analysis.figures import MedianSpread
 from tests.in_process import call
 from tests.simulation import H100, PAIRS, PER_GPU, STORAGE, Bench, Fault, Fleet
 
@@ -20,22 +20,18 @@ def check(base, code, *faults, benches=ONE, **fleet):
     return call("check", "--json", code=code).json
 
 
+def failed(verdict):
+    return [it for it in verdict["findings"] if it["level"] == "fail"]
+
+
 def places(verdict):
-    return {(suspect["node"], suspect["device"]) for suspect in verdict["suspects"]}
-
-
-@given(st.lists(st.integers(1, 2000), min_size=4, max_size=30))
-def test_the_limit_is_both_conditions(integers):
-    values = np.array(integers) + 0.123
-    median = np.median(values)
-    z = 0.6745 * (values - median) / max(np.median(abs(values - median)), 0.001 * median)
-    assert (values < Norm.of(values).limit).tolist() == ((z < -3.5) & (values < 0.95 * median)).tolist()
+    return {(node, it["device"]) for it in failed(verdict) if it["kind"] == "slow" for node in it["nodes"]}
 
 
 def test_planted_gpus_are_found_in_a_fleet_and_no_others(base):
     planted = {(f"gpu{11 * number + 3:02}", number) for number in range(5)}
     verdict = check(
-        base, 1, *(Fault(*place, speed=0.9) for place in planted), nodes=60, gpus=8, benches=PER_GPU
+        base, 1, *(Fault(*place, speed=0.88) for place in planted), nodes=60, gpus=8, benches=PER_GPU
     )
     assert places(verdict) == planted
     assert verdict["hostlist"] == "gpu[03,14,25,36,47]"
@@ -43,10 +39,10 @@ def test_planted_gpus_are_found_in_a_fleet_and_no_others(base):
 
 @pytest.mark.parametrize(
     ("speed", "fleet"),
-    [(0.96, {"noise": 0.001}), (0.9, {"noise": 0.1}), (0.5, {"nodes": 1, "gpus": 3})],
+    [(0.94, {"noise": 0.001}), (0.9, {"noise": 0.03, "nodes": 16}), (0.5, {"nodes": 1, "gpus": 3})],
     ids=["an outlier by little", "slow among scattered peers", "too few peers"],
 )
-def test_who_is_not_a_suspect(base, speed, fleet):
+def test_who_does_not_fail(base, speed, fleet):
     verdict = check(base, 0, Fault("gpu01", 1, speed=speed), **fleet)
     assert verdict["judged"] == ([] if fleet.get("gpus") == 3 else ["one"])
 
@@ -58,32 +54,30 @@ def test_an_older_model_is_not_accused_beside_a_newer_one(base):
 @pytest.mark.parametrize(
     ("fault", "evidence"),
     [
-        ({"facts": {"throttle_reasons": "hw_thermal"}}, "throttle reasons: hw_thermal (peers: none)"),
-        ({"metrics": {"sm_clock_mhz": 1100}}, "SM clock: 1100 MHz (peers: 1410 MHz)"),
-        ({"facts": {"power_limit_w": 250}}, "power cap: 250 W (peers: 400 W)"),
-        ({"metrics": {"temperature_c": 88}}, "temperature: 88 "),
-        ({"facts": {"ecc_corrected": 12}}, "corrected ECC errors: 12 (peers: 0)"),
-        ({"facts": {"pcie_width": 8}}, "PCIe width: 8 lanes (peers: 16 lanes)"),
-        ({"facts": {"driver": "535.1"}}, "driver: 535.1 (peers: 550.54.15)"),
-        ({"node_facts": {"cpu_governor": "powersave"}}, "CPU governor: powersave (peers: performance)"),
-        ({"node_facts": {"infiniband_gbit_s": 600}}, "InfiniBand rate: 600 Gbit/s (peers: 800 Gbit/s)"),
-        ({"metrics": {"temperature_c": 40}, "facts": {"pcie_width": None}}, "Nothing differs from its peers"),
+        ({"facts": {"throttle_reasons": "hw_thermal"}}, [("throttle_reasons", "hw_thermal")]),
+        ({"metrics": {"sm_clock_mhz": 1100}}, [("sm_clock_mhz", 1100)]),
+        ({"facts": {"power_limit_w": 250}}, [("power_limit_w", 250)]),
+        ({"metrics": {"temperature_c": 88}}, [("temperature_c", 88)]),
+        ({"facts": {"ecc_corrected": 12}}, [("ecc_corrected", 12)]),
+        ({"facts": {"pcie_width": 8}}, [("pcie_width", 8)]),
+        ({"facts": {"driver": "535.1"}}, [("driver", "535.1")]),
+        ({"node_facts": {"cpu_governor": "powersave"}}, [("cpu_governor", "powersave")]),
+        ({"node_facts": {"infiniband_gbit_s": 600}}, [("infiniband_gbit_s", 600)]),
+        ({"metrics": {"temperature_c": 40}, "facts": {"pcie_width": None}}, []),
     ],
 )
 def test_evidence_is_what_differs_and_no_more(base, fault, evidence):
-    (suspect,) = check(base, 1, Fault("gpu02", 0, speed=0.85, **fault), nodes=4)["suspects"]
-    (line,) = suspect["evidence"]
-    assert line.startswith(evidence)
-    assert suspect["ratio"] == pytest.approx(0.85, abs=0.03)
+    found = failed(check(base, 1, Fault("gpu02", 0, speed=0.85, **fault), nodes=4))
+    (finding,) = [it for it in found if it["device"] == 0]
+    (rate,) = [it for it in finding["evidence"] if it["reading"] == "perf"]
+    assert rate["value"] / rate["expected"] == pytest.approx(0.85, abs=0.03)
+    assert [(it["reading"], it["value"]) for it in finding["evidence"] if it is not rate][:1] == evidence
 
 
 def test_a_slow_node_job_points_at_the_gpu_that_differs(base):
     fault = Fault("gpu02", 2, speed=0.8, facts={"pcie_width": 4})
-    (suspect,) = check(base, 1, fault, nodes=5, benches=(Bench("job", plan="per_node"),))["suspects"]
-    assert (suspect["device"], suspect["evidence"]) == (
-        None,
-        ["PCIe width: 4 lanes on device 2 (peers: 16 lanes)"],
-    )
+    (finding,) = failed(check(base, 1, fault, nodes=5, benches=(Bench("job", plan="per_node"),)))
+    assert (finding["device"], [it["reading"] for it in finding["evidence"]]) == (2, ["pcie_width", "perf"])
 
 
 @pytest.mark.parametrize(("nodes", "slot"), [(4, None), (5, None), (4, 2), (3, 2)])
@@ -98,19 +92,19 @@ def test_a_node_measured_only_beside_a_slow_one_is_not_accused(base):
         base, 1, Fault("gpu02", speed=0.6), Fault("gpu04", outcome="failed"), nodes=9, benches=(PAIRS,)
     )
     assert places(verdict) == {("gpu02", None)}
-    assert "gpu03 only beside a slow partner" in " ".join(verdict["notes"])
+    assert "gpu03 only beside a slow partner" in " ".join(it["message"] for it in verdict["findings"])
 
 
 def test_nodes_left_out_fail_unless_allowed(base):
-    (failure,) = check(base, 1, manifest={"left_out": {"gpu09": "drained"}})["failures"]
-    assert (failure["kind"], failure["node"]) == ("left_out", "gpu09")
+    (finding,) = failed(check(base, 1, manifest={"left_out": {"gpu09": "drained"}}))
+    assert (finding["kind"], finding["nodes"]) == ("left_out", ["gpu09"])
     assert "gpu09" in call("check", "--allow-missing").stdout
 
 
-@pytest.mark.parametrize(("au", "failed"), [(89.9, ["gpu02"]), (90.0, [])])
-def test_each_node_is_held_to_the_au_floor(base, au, failed):
-    verdict = check(base, len(failed), Fault("gpu02", metrics={"au_pct": au}), benches=(STORAGE,))
-    assert [failure["node"] for failure in verdict["failures"]] == failed
+@pytest.mark.parametrize(("au", "under"), [(89.9, ["gpu02"]), (90.0, [])])
+def test_each_node_is_held_to_the_au_floor(base, au, under):
+    verdict = check(base, len(under), Fault("gpu02", metrics={"au_pct": au}), benches=(STORAGE,))
+    assert [node for it in failed(verdict) for node in it["nodes"]] == under
 
 
 def test_the_retest_command_plans_just_the_suspects(base):
@@ -128,7 +122,7 @@ def test_the_retest_command_plans_just_the_suspects(base):
         ["gpu02"],
         ["gpu05"],
     ]
-    assert "hpcbench check --reference run" in call("check", code=1).stdout
+    assert "Once repaired: hpcbench nodes --repaired 'gpu[02,05]'" in call("check", code=1).stdout
 
 
 def test_junit_has_a_case_for_each_benchmark_and_node(base):
@@ -156,18 +150,18 @@ def test_junit_has_a_case_for_each_benchmark_and_node(base):
 
 @pytest.mark.parametrize(
     ("bench", "flags", "kinds"),
-    [(STORAGE, ("cached",), ["cached"]), (STORAGE, ("cached", "tiny"), []), (ONE[0], ("cached",), [])],
+    [(STORAGE, ("cached",), ["not_measured"]), (STORAGE, ("cached", "tiny"), []), (ONE[0], ("cached",), [])],
 )
 def test_memory_does_not_meet_an_au_floor(base, bench, flags, kinds):
     verdict = check(base, len(kinds), benches=(bench,), flags=flags)
-    assert [failure["kind"] for failure in verdict["failures"]] == kinds
-    assert any(note.startswith("cached") for note in verdict["notes"])
+    assert [it["kind"] for it in failed(verdict)] == kinds
+    assert any(it["message"].startswith("cached") for it in verdict["findings"])
     call("report", "--html", "page.html")
     for text in (call("check", code=len(kinds)).stdout, Path("page.html").read_text()):
         assert ("served from memory" in text and "reader.cache" in text) == bool(kinds)
 
 
 @given(st.lists(st.floats(-1e6, 1e6, width=32), min_size=1), st.sampled_from([np.float32, np.float64]))
-def test_a_norms_median_is_numpys(values, kind):
+def test_the_median_is_numpys(values, kind):
     values = np.array(values, kind)
-    assert kind(Norm.of(values).median) == np.median(values)
+    assert kind(MedianSpread.of(values).median) == np.median(values)

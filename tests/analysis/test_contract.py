@@ -47,7 +47,7 @@ def rack(base):
         ("readings: {vbios: {equals: 92.00.9e}}", [("node", ["gpu01", "gpu03", "gpu04"], None)]),
         ("readings: {adapter_firmware: identical}", [("nic", ["gpu03"], None)]),
         ("readings: {gpu_firmware: identical, vbios: {identical: true, model: H100}}", []),
-        ("readings: {xgmi_errors: {equals: none}}", [("fleet", [], None)]),
+        ("readings: {xgmi_errors: {equals: none}}", [("fleet", ["gpu01", "gpu02", "gpu03", "gpu04"], None)]),
         ("benchmarks: {one: {metric: latency_ms, ceiling: 0.1}}", [("gpu", ["gpu04"], 1)]),
         ("benchmarks: {one: {metric: torch, equals: '2.11*'}}", []),
         (

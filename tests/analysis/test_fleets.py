@@ -32,7 +32,7 @@ def test_a_slow_group_is_one_finding_and_names_its_nodes():
     (finding,) = verdict.at("fail")
     assert (finding.part, verdict.hostlist, verdict.at("watch")) == ("node", "gpu[01-12]", [])
     assert set(finding.benchmarks) == {"matmul-bf16", "burn"}
-    assert {round(suspect.ratio, 1) for suspect in verdict.suspects} <= {0.8, 0.9}
+    assert len({(it.benchmark, it.node, it.device) for it in finding.measurements}) == 12 * 8 * 2
 
 
 def test_a_gpu_is_blamed_once_with_what_a_vendor_asks_for(base):
@@ -48,8 +48,8 @@ def test_a_gpu_is_blamed_once_with_what_a_vendor_asks_for(base):
 
 
 def test_a_doubt_fails_only_a_strict_check(base):
-    one(tight(np.random.default_rng(0), (4, 8)), 0.93, (BURN,)).write(base)
+    one(tight(np.random.default_rng(0), (4, 8)), 0.915, (BURN,)).write(base)
     verdict = call("check", "--json", "--junit", "out.xml").json
-    assert (verdict["hostlist"], verdict["watchlist"], verdict["suspects"]) == ("", "gpu01", [])
+    assert (verdict["hostlist"], verdict["watchlist"]) == ("", "gpu01")
     assert verdict["retest"] == "hpcbench submit --retest run --nodelist gpu01 --select burn"
     assert "--strict counts" in call("check", "--strict", code=1).stdout

@@ -112,7 +112,8 @@ def test_one_nodes_run_speaks_for_that_node_alone(base):
 )
 def test_only_a_later_result_that_could_show_a_fault_clears_it(base, faults, later, state):
     unknown = {"model": "Some GPU"}
-    found = cluster(base, night(1, nodes=6, faults=faults, **unknown), night(2, **later, **unknown))
+    nights = (night(number, **later, **unknown) for number in range(2, 7))
+    found = cluster(base, night(1, nodes=6, faults=faults, **unknown), *nights)
     assert found.state == state
     assert {node for it in found.findings for node in it.finding.nodes} == {"gpu01"} - {
         state == "pass" and "gpu01"
@@ -124,26 +125,26 @@ def test_slow_nodes_run_again_together_do_not_clear_each_other(base):
     found = cluster(
         base, night(1, nodes=16, benches=TWO, faults=slow), night(2, nodes=4, benches=TWO, faults=slow)
     )
-    assert [run.state for run in found.runs] == ["fail", "pass"]
+    assert [run.state for run in found.runs] == ["fail", "fail"]
     assert (found.state, found.counts["ok"]) == ("fail", 12)
 
 
 def test_a_node_that_was_left_out_stays_so_until_it_is_tested(base):
     sweep = night(1, nodes=5, manifest={"left_out": {"gpu06": "drained"}})
     found = cluster(base, sweep, night(2, nodes=5))
-    assert (found.state, found.states["gpu06"]) == ("fail", "absent")
+    assert (found.state, found.states["gpu06"]) == ("watch", "absent")
     assert cluster(base, replace(sweep, name="again"), night(3, nodes=6)).state == "pass"
 
 
 def test_a_fault_that_every_night_finds_is_listed_once(base):
     found = cluster(base, *(night(number, faults=CRASH) for number in range(3)))
-    assert [it.run.info.name for it in found.findings] == ["simulated-2"]
+    assert [it.run.info.name for it in found.findings] == ["simulated-0"]
 
 
-def test_a_node_that_left_the_cluster_lapses_but_a_cluster_that_sleeps_does_not(base):
-    sweep = night(1, nodes=6, faults=(Fault("gpu06", speed=0.7),))
+def test_a_node_that_left_the_cluster_lapses_unless_it_fails_and_a_cluster_that_sleeps_does_not(base):
+    sweep = night(1, nodes=7, faults=(Fault("gpu06", speed=0.7),))
     found = cluster(base, sweep, night(150, nodes=5))
-    assert (found.state, found.lapsed, found.history.tracks[0].nodes) == ("pass", ["gpu06"], 5)
+    assert (found.state, found.lapsed, found.history.tracks[0].nodes) == ("fail", ["gpu07"], 5)
     found = cluster(base, replace(sweep, name="again"), night(151, nodes=1))
     assert (found.state, found.lapsed) == ("fail", [])
 

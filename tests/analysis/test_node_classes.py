@@ -26,16 +26,15 @@ def test_a_reference_is_all_of_its_like_rows(base):
     mixed("first", HALF_SPEED).write(base)
     mixed("slow", speed=0.6).write(base)
     verdict = call("check", "slow", "--reference", "first", "--json", code=1).json
-    assert [failure["benchmark"] for failure in verdict["failures"]] == ["one@a100x4", "one@a100x3"]
-    assert [suspect["ratio"] for suspect in verdict["suspects"]] == pytest.approx([0.6] * 11)
+    assert [(it["rows"], it["standard"]) for it in verdict["limits"]] == [(["one@a100x4", "one@a100x3"], 100)]
+    assert verdict["hostlist"] == "gpu[01-03]"
 
 
 def test_a_node_alone_in_its_class_has_peers(base):
     page = view(base, mixed("run", HALF_SPEED))
     verdict = call("check", "--json", code=1).json
     assert (verdict["hostlist"], verdict["judged"]) == ("gpu03", ["one@a100x4", "one@a100x3"])
-    assert [suspect["ratio"] for suspect in verdict["suspects"]] == pytest.approx([0.5] * 3)
-    assert verdict["suspects"][0]["evidence"] == ["PCIe width: 8 lanes (peers: 16 lanes)"]
+    assert [(it["value"], it["limit"]) for it in verdict["findings"][0]["measurements"]] == [(50, 93)] * 3
     assert ["alarm" in benchmark.strip for benchmark in page.benchmarks] == [False, True]
 
 
@@ -58,8 +57,10 @@ def test_a_measured_node_that_no_pair_covers_is_left_out(base):
     page = view(base, mixed("run", manifest=UNPAIRED))
     assert [tile.state for tile in page.tiles] == ["ok", "ok", "failed"]
     for where in ("run", call("export", "--to", "site").stdout.strip()):
-        (failure,) = call("check", where, "--json", code=1).json["failures"]
-        assert (failure["kind"], failure["node"]) == ("left_out", "gpu03")
+        findings = call("check", where, "--json", code=1).json["findings"]
+        assert ("left_out", ["gpu03"]) in [
+            (it["kind"], it["nodes"]) for it in findings if it["level"] == "fail"
+        ]
         call("check", where, "--allow-missing")
     call("report", "--html", "page.html")
     assert "no pair test covers it" in Path("page.html").read_text()
@@ -68,6 +69,6 @@ def test_a_measured_node_that_no_pair_covers_is_left_out(base):
 def test_a_node_that_is_left_out_can_be_a_suspect(base):
     assert view(base, mixed("run", HALF_SPEED, manifest=UNPAIRED)).tiles[2].state == "failed"
     verdict = call("check", "--allow-missing", "--json", "--junit", "out.xml", code=1).json
-    assert (verdict["hostlist"], verdict["failures"]) == ("gpu03", [])
+    assert verdict["hostlist"] == "gpu03"
     assert "<skipped" not in Path("out.xml").read_text()
     call("report", "--html", "page.html")

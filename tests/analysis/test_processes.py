@@ -39,7 +39,7 @@ def test_every_failed_gpu_is_named_and_its_node_listed(base):
 
 
 def test_nodes_that_fail_alike_are_one_finding(base):
-    verdict = diagnose(results(base, Fault(outcome="failed", message="no module named timm"), nodes=3))
+    verdict = diagnose(results(base, Fault("gpu04"), Fault(outcome="failed", message="no driver"), nodes=4))
     assert named(verdict) == [("fail", "crash", "node", ("gpu01", "gpu02", "gpu03"), None)]
 
 
@@ -74,14 +74,14 @@ def test_a_run_on_idle_nodes_does_not_fail_the_others(base):
     found = results(base, Fault("gpu02", outcome="skipped", message="withdrawn"), manifest=manifest)
     found.problems = [replace(problem, began=False) for problem in found.problems]
     verdict = diagnose(found, strict=True)
-    assert (verdict.passed, verdict.failures, sorted(verdict.untested)) == (True, [], ["gpu02", "gpu09"])
+    assert (verdict.passed, sorted(verdict.untested)) == (True, ["gpu02", "gpu09"])
 
 
 @pytest.mark.parametrize(
     ("message", "outcome", "found"),
     [
         ("wrong answer: 3 entries.", "failed", [("fail", "wrong_answer", "gpu", ("gpu02",), 1)]),
-        ("launch failure", "failed", [("watch", "crash", "gpu", ("gpu02",), 1)]),
+        ("launch failure", "failed", [("fail", "crash", "gpu", ("gpu02",), 1)]),
         ("", "preempted", []),
     ],
 )

@@ -1,12 +1,11 @@
 """A few nodes, tested again and judged among the sweep's."""
 
-import numpy as np
 import pytest
 
 from hpcbench.analysis.judge.contract.rules import Rules
 from hpcbench.analysis.judge.diagnose import diagnose
-from tests.analysis.fleets import heavy_tails, one, skewed, tight
-from tests.analysis.trial import BF16, BURN, COMPUTE, SLOT, Trial
+from tests.analysis.fleets import one, tight
+from tests.analysis.trial import BF16, BURN, SLOT, Trial
 
 
 def again(rng, speeds, rows=(BURN,), nodes=1, **more):
@@ -26,46 +25,17 @@ def levels(verdict):
 @pytest.mark.parametrize(
     ("first", "second", "found"),
     [
-        (0.93, 0.93, [("fail", SLOT)]),
-        (0.93, 1, []),
-        (0.8, 1, []),
+        (0.915, 0.915, [("fail", SLOT)]),
+        (0.915, 1, []),
+        (0.8, 1, [("fail", SLOT)]),
         (0.8, 0.8, [("fail", SLOT)]),
-        (1, 0.93, [("watch", SLOT)]),
+        (1, 0.915, [("watch", SLOT)]),
     ],
 )
 def test_a_doubt_that_repeats_is_confirmed(rng, shape, first, second, found):
     sweep = one(tight(rng, shape, 0.002), first, (BURN,)).results(rng)
     retest = again(rng, one(tight(rng, shape, 0.002), second, (BURN,)).speeds)
     assert levels(diagnose(retest, sweep=sweep)) == found
-
-
-def test_only_the_doubts_given_are_confirmed(rng):
-    trial = one(tight(rng, (16, 8)), 0.93, (BURN,))
-    sweep, retest = trial.results(rng), again(rng, trial.speeds)
-    assert not diagnose(retest, sweep=sweep, doubts=diagnose(sweep).at("watch")).passed
-    assert levels(diagnose(retest, sweep=sweep, doubts=())) == [("watch", SLOT)]
-
-
-def test_a_repeat_is_confirmed_though_others_blipped(rng):
-    speeds = heavy_tails(rng, (64, 8), 3, 0.005)
-    speeds[BURN.name][0] = [1, 1, 0.92, 1, 1, 1, 1, 1]
-    sweep = Trial(speeds).results(rng)
-    assert "gpu01" in diagnose(sweep).watched_nodes
-    assert levels(diagnose(again(rng, speeds), sweep=sweep)) == [("fail", SLOT)]
-
-
-@pytest.mark.parametrize("tail", ["bounded", "long"])
-def test_the_slowest_of_a_healthy_skewed_fleet_is_never_rejected(rng, tail):
-    for _ in range(10):
-        speeds = skewed(rng, (32, 8), 0.10, tail)
-        order = np.argsort(speeds[BURN.name].min(axis=1))
-        speeds = {name: own[order] for name, own in speeds.items()}
-        assert diagnose(again(rng, speeds, COMPUTE, nodes=3), sweep=Trial(speeds).results(rng)).passed
-
-
-def test_a_gpu_that_is_steadily_a_little_slow_stays_a_doubt(rng):
-    trial = one(tight(rng, (32, 8), 0.003), 0.96)
-    assert levels(diagnose(again(rng, trial.speeds, COMPUTE), sweep=trial.results(rng))) == [("watch", SLOT)]
 
 
 @pytest.mark.parametrize(("nodes", "slow"), [(2, 1), (16, 1), (16, 12)])

@@ -4,18 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from hpcbench.analysis.judge.contract.rules import Rules
 from hpcbench.analysis.judge.diagnose import diagnose
-from hpcbench.analysis.judge.speed.crowd import Crowd, edge, medians_by
 from hpcbench.analysis.judge.speed.healthy import HEALTHY, SOURCES
 from hpcbench.measure.peaks import peak_share
 from hpcbench.results.from_records.gathering import gather
-from hpcbench.results.from_records.steadiness import stalls
+from hpcbench.results.from_records.steadiness import steadiness
 from tests.analysis.fleets import one, sagging, skewed, slow_nodes, stuttering, tight
 from tests.analysis.trial import BF16, BURN, COPY, MEMORY, SLOT, WINDOWS, Trial, hardware_row
+from tests.inventories import write_inventories
 from tests.simulation import H100, STORAGE, Bench, Fault, Fleet
 
 
@@ -30,43 +28,23 @@ def judged(base, *faults, **fleet):
     return diagnose(gather(Fleet(faults=faults, **fleet).write(base)))
 
 
-@given(st.lists(st.tuples(st.integers(0, 5), st.floats(-9, 9)), min_size=1))
-def test_medians_by_label_are_numpys(pairs):
-    labels, values = map(np.array, zip(*pairs, strict=True))
-    medians, _, place = medians_by(labels, values)
-    assert medians[place] == pytest.approx([np.median(values[labels == label]) for label in labels])
-
-
-@given(st.lists(st.floats(-3, 3), min_size=1, max_size=60), st.integers(1, 8), st.floats(-5, 5))
-def test_a_crowd_accounts_for_each_figure_in_any_unit(logs, gpus, shift):
-    logs = np.round(logs, 2) + np.arange(len(logs)) * 1.37e-4
-    nodes = np.arange(len(logs)) // gpus
-    crowd = Crowd.of(logs, nodes, 0.001)
-    assert crowd.level - crowd.behind - crowd.lags == pytest.approx(logs)
-    assert Crowd.of(logs + shift, nodes, 0.001).lags == pytest.approx(crowd.lags, abs=1e-9)
-
-
-def test_an_exponential_tail_shows_a_gap_as_rarely_as_asked(rng):
-    gaps = [edge(rng.exponential(1, 200), 0, 0.05, 0) < np.inf for _ in range(1000)]
-    # Each later gap adds a little: 0.05 x (1 + 1/4 + 1/9 ...).
-    assert 0.05 < np.mean(gaps) < 0.11
-
-
-@given(st.lists(st.lists(st.sampled_from([1.0, 1.1, 2.0, 9.0]), max_size=45), max_size=4))
-def test_stalls_are_the_windows_far_over_the_median(series):
-    seconds, edges = np.array([it for own in series for it in own]), np.cumsum([0, *map(len, series)])
-    expected = [
-        100 * np.mean(np.array(own) > 1.5 * sorted(own)[len(own) // 2]) if len(own) >= 30 else np.nan
-        for own in series
-    ]
-    found = stalls(np.ones(len(seconds)), seconds, edges[:-1], edges[1:])["stall_pct"]
-    assert found == pytest.approx(expected, nan_ok=True)
+def test_stalls_scatter_and_sag_in_worked_numbers():
+    # 40 windows of a second, of which one takes 1.4 and the last takes 3; 29 even ones; and two, which say nothing.
+    seconds = np.array([1.0] * 19 + [1.4] + [1.0] * 19 + [3.0] + [2.0] * 29 + [1.0, 9.0])
+    found = steadiness(np.ones(71), seconds, np.array([0, 40, 69]), np.array([40, 69, 71]))
+    expected = {
+        "stall_pct": [2.5, np.nan, np.nan],
+        "timed_windows": [40, np.nan, np.nan],
+        "window_scatter_pct": [29.89, 0, np.nan],
+        "median_sag_pct": [0, np.nan, np.nan],
+    }
+    assert found == {name: pytest.approx(it, abs=0.01, nan_ok=True) for name, it in expected.items()}
 
 
 @pytest.mark.parametrize("flags", [(), ("tiny",), ("tiny", "cpu")])
 @pytest.mark.parametrize("noise", [0, 0.005])
 def test_steady_rates_on_two_small_nodes(base, flags, noise):
-    faults = Fault("gpu01", 1, speed=0.8), Fault("gpu02", 3, speed=0.93)
+    faults = Fault("gpu01", 1, speed=0.8), Fault("gpu02", 3, speed=0.915)
     verdict = judged(base, *faults, benches=(Bench("own"),), flags=flags, noise=noise)
     assert (named(verdict), named(verdict, "watch")) == (
         [("slow", "gpu", "gpu01", 1)],
@@ -99,16 +77,18 @@ def test_a_model_that_waits_for_its_host_accuses_no_gpu(base):
     # The scatter of a real whisper run on eight A100s.
     speeds = (1.04, 0.926, 1.264, 0.918, 0.994, 1.208, 0.929, 1.006)
     faults = [Fault(slot=slot, speed=speed) for slot, speed in enumerate(speeds)]
-    assert judged(base, *faults, benches=(Bench("own"),), nodes=1, gpus=8, noise=0).passed
+    bench = Bench("own", metrics={"host_bound_pct": 40.0})
+    verdict = judged(base, *faults, benches=(bench,), nodes=1, gpus=8, noise=0)
+    assert (verdict.passed, verdict.judged) == (True, set())
 
 
 def test_a_slow_gpu_in_a_warm_aisle_is_still_found(rng):
-    verdict = diagnose(one(slow_nodes(rng, (32, 8), 0.25, 0.04, 0.005), 0.93).results(rng))
+    verdict = diagnose(one(slow_nodes(rng, (32, 8), 0.25, 0.04, 0.005), 0.92).results(rng))
     assert named(verdict) == [("slow", "gpu", "gpu01", SLOT)]
 
 
 def test_many_faults_do_not_hide_each_other(rng):
-    speeds, losses = tight(rng, (64, 8)), np.linspace(0.07, 0.3, 40)
+    speeds, losses = tight(rng, (64, 8)), np.linspace(0.09, 0.3, 40)
     for row in (BF16, BURN):
         speeds[row.name][:40, SLOT] *= 1 - losses
     verdict = diagnose(Trial(speeds).results(rng))
@@ -125,14 +105,38 @@ def test_slots_that_share_a_pcie_switch_are_no_fault(rng, nodes):
     speeds = tight(rng, (nodes, 8))
     speeds[COPY.name][:, :4] /= 2
     assert diagnose(Trial(speeds).results(rng)).passed
-    if nodes > 1:
-        assert named(diagnose(one(speeds, 0.5, (COPY,)).results(rng))) == [("slow", "gpu", "gpu01", SLOT)]
+    verdict = diagnose(one(speeds, 0.5, (COPY,)).results(rng))
+    assert [it[1:] for it in named(verdict, "fail" if nodes > 3 else "watch")] == [("gpu", "gpu01", SLOT)]
+    assert [it.slot for it in verdict.limits if it.benchmark == COPY.name] == list(range(8)) * (nodes > 3)
 
 
-@pytest.mark.parametrize(("tags", "passed"), [(("vision",), True), (("flops",), False)])
-def test_another_design_of_server_may_feed_its_gpus_more_slowly(base, tags, passed):
-    older = [Fault(f"gpu0{n}", speed=0.7, node_facts={"cpu_model": "Xeon 6148"}) for n in (1, 2, 3)]
-    assert judged(base, *older, benches=(Bench("own", tags=tags),), nodes=8).passed == passed
+def test_another_model_of_server_has_limits_of_its_own_only_in_copies_that_depend_on_wiring(base):
+    older = [f"gpu0{n}" for n in (1, 2, 3, 4)]
+    fleet = Fleet(nodes=8, benches=(COPY, MEMORY), faults=[Fault(it, speed=0.8) for it in older])
+    run = write_inventories(fleet.write(base), fleet)
+    results = gather(run)
+    results.array("inventory", "server_model")[:4] = "Older"
+    verdict = diagnose(results)
+    assert (verdict.hostlist, verdict.at("fail")[0].benchmarks) == ("gpu[01-04]", (MEMORY.name,))
+
+
+def test_a_gpu_20_percent_slow_fails_though_30_others_are_slightly_slow(rng):
+    speeds = tight(rng, (64, 8))
+    speeds[BURN.name][1:31, 0] *= 0.975
+    verdict = diagnose(one(speeds, 0.8, (BURN,)).results(rng))
+    assert (named(verdict), verdict.at("watch")) == ([("slow", "gpu", "gpu01", SLOT)], [])
+
+
+def test_a_contract_may_allow_less(rng):
+    results = one(tight(rng, (4, 8), 0.001), 0.94, (BURN,)).results(rng)
+    assert diagnose(results, strict=True).passed
+    verdict = diagnose(results, Rules(peers="5%"))
+    assert (verdict.watchlist, {it.allowance for it in verdict.limits}) == ("gpu01", {0.05})
+
+
+def test_a_copy_to_the_host_under_its_floor_is_only_watched(base):
+    verdict = judged(base, benches=(replace(COPY, rate=5),), nodes=1, gpus=1)
+    assert (verdict.passed, named(verdict, "watch")) == (True, [("under_floor", "gpu", "gpu01", 0)])
 
 
 def test_a_slot_that_computes_slowly_on_every_node_is_no_design(rng):

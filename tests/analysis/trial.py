@@ -10,7 +10,7 @@ from hpcbench.measure.steadiness import sag_pct
 from hpcbench.records import events
 from hpcbench.records.run_folder import Base
 from hpcbench.results.from_records.gathering import gather
-from hpcbench.results.from_records.steadiness import stalls
+from hpcbench.results.from_records.steadiness import steadiness
 from tests.inventories import write_inventories
 from tests.simulation import A100, Bench, Fault, Fleet, in_class
 
@@ -107,7 +107,7 @@ class Trial:
         stalled[:] = perf * 0 + 100 * rng.poisson(0.05, perf.shape) / WINDOWS
         if self.burn is not None and np.isfinite(perf[0, SLOT]):
             seconds = 0.25 * self.burn * rng.normal(1, 0.003, WINDOWS)
-            counted = stalls(np.ones(WINDOWS), seconds, np.array([0]), np.array([WINDOWS]))
+            counted = steadiness(np.ones(WINDOWS), seconds, np.array([0]), np.array([WINDOWS]))
             sag[0, SLOT], stalled[0, SLOT] = sag_pct(seconds.tolist()), counted["stall_pct"][0]
             perf[0, SLOT] /= self.burn.mean()
 

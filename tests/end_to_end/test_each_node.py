@@ -22,11 +22,11 @@ def test_the_acceptance_script_names_the_one_slow_gpu_of_eight_and_tests_it_agai
     lab.run(script, "a100", *suite, "--device", "cpu", "--nodelist", "gpu[01-02]", env=env, code=1)
 
     verdict = lab.check("first", code=1)
-    assert [(s["node"], str(s["device"]), s["benchmark"]) for s in verdict["suspects"]] == [
-        ("gpu02", "2", "solver")
-    ]
-    assert verdict["suspects"][0]["ratio"] == pytest.approx(0.85, abs=0.01)
-    assert (verdict["hostlist"], verdict["failures"]) == ("gpu02", [])
+    (finding,) = [it for it in verdict["findings"] if it["level"] != "note"]
+    assert (verdict["hostlist"], finding["device"], finding["benchmarks"]) == ("gpu02", 2, ["solver"])
+    assert finding["evidence"][0]["value"] / finding["evidence"][0]["expected"] == pytest.approx(
+        0.85, abs=0.01
+    )
     assert lab.status()["solver"]["nodes"] == ["gpu02"] and "<failure" in (tmp_path / "first.xml").read_text()
 
 

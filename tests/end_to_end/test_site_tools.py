@@ -64,7 +64,11 @@ def test_the_example_suite(base, tmp_path, monkeypatch):  # noqa: F811
     wrong, changed = HPL.replace("PASSED", "FAILED"), NCCL.replace("Avg bus", "Mean bus")
     install(tmp_path, monkeypatch, dcgmi=("Fail", 226), all_reduce_perf=(changed, 0), mpirun=(wrong, 0))
     call("run", "--config", SUITE, "--yes", code=1)
-    failures = {it["benchmark"]: it["message"] for it in call("check", "--json", code=1).json["failures"]}
+    failures = {
+        row["name"]: row["error"]
+        for row in call("report", "--json", code=1).json["benchmarks"]
+        if row["error"]
+    }
     assert failures.keys() == {"dcgm", "nccl-tests", "hpl"} and "exited with code 226" in failures["dcgm"]
     assert "no line that rate_pattern matches" in failures["nccl-tests"] and "wrong answer" in failures["hpl"]
 

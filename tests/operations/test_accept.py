@@ -45,13 +45,13 @@ def test_a_healthy_rack_passes_in_one_run_and_a_second_call_runs_nothing(rack):
 @pytest.mark.parametrize(
     ("trouble", "events", "status"),
     [
-        ({"speed": 0.93, "shows": (True, False)}, ["watch", "cleared"], "passed"),
-        ({"speed": 0.93}, ["watch", "confirmed"], "failed"),
+        ({"speed": 0.915, "shows": (True, False)}, ["watch", "cleared"], "passed"),
+        ({"speed": 0.915}, ["watch", "confirmed"], "failed"),
         ({"speed": 0.8}, ["fail", "confirmed"], "failed"),
         ({"speed": 0.8, "shows": (True, False)}, ["fail", "cleared"], "passed"),
         ({"speed": 0.8, "shows": (True, False, True)}, ["fail", "confirmed"], "failed"),
         ({"error": "exit code 139"}, ["fail", "confirmed"], "failed"),
-        ({"error": "exit code 139", "shows": (True, False)}, ["fail", "intermittent"], "failed"),
+        ({"error": "exit code 139", "shows": (True, False)}, ["fail", "cleared"], "passed"),
         ({"error": "wrong answer: 3 bits", "shows": (True, False)}, ["fail", "intermittent"], "failed"),
     ],
 )
@@ -74,7 +74,7 @@ def test_a_repaired_node_runs_alone_and_in_full_and_fails_if_it_is_still_slow(ra
     rack.troubles = []
     result = rack.accept("--repaired", "n3", "--note", "<b>GPU 2</b> replaced", code=0)
     assert rack.work() == [("copy", "n3"), ("solver", "n3")]
-    assert events_of(result, "n3") == ["fail", "confirmed", "repaired"] * 2
+    assert events_of(result, "n3") == ["fail", "confirmed", "repaired", "confirmed", "repaired"]
     page = Path(result["report"]).read_text()
     assert "&lt;b&gt;GPU 2&lt;/b&gt; replaced" in page and "n3 device 2" in page and "Failed" in page
 
@@ -95,7 +95,8 @@ def test_a_repair_is_no_pass_until_the_node_is_back_and_tested(rack):
     rack.troubles = [Trouble("n3", error="exit code 139")]
     rack.accept(code=1)
     rack.troubles, rack.drained = [], {"n3"}
-    assert not_passed(rack.accept("--repaired", "n3", code=1)) == {"n3": "untested"} and rack.work() == []
+    assert not_passed(rack.accept("--repaired", "n3", code=1)) == {"n3": "failed"} and rack.work() == []
+    rack.accept("--allow-missing", code=1)
     rack.drained = set()
     assert rack.accept(code=0) and rack.work() == [("copy", "n3"), ("solver", "n3")]
 

@@ -12,7 +12,7 @@ from hpcbench.results import netcdf
 from hpcbench.results.loading import load
 from tests.in_process import call
 from tests.released.fingerprints import assert_kept
-from tests.released.test_format_1 import assert_holds
+from tests.released.test_format_1 import DROPPED, assert_holds
 
 STORED = Path(__file__).with_name("format-2")
 # Where it was written, which the journal and the manifests name.
@@ -25,7 +25,7 @@ SOURCES = ["records", "runs/sweep/results.nc", "export.nc"]
 def stored(base, tmp_path):
     shutil.copytree(STORED, base.path)
     (base.path / "runs/sweep/results.nc").unlink()
-    # A base orders its runs by their manifests' times, which git does not keep.
+    # Runs that are dated to the same second go by their manifests' times, which git does not keep.
     for time, run in enumerate(["rack", "rack-retest", "rack-sweep", "sweep"], 10**9):
         os.utime(base.path / "runs" / run / "manifest.json", (time, time))
     for file in base.path.glob("*.yaml"):
@@ -53,7 +53,7 @@ def test_a_stored_run_gives_the_table_and_the_verdict_that_it_gave(stored, comma
     if source != "records":
         # Only a run's folder can be tested again.
         then.pop("retest", None)
-    assert_holds(now, then)
+    assert_holds(now, {key: it for key, it in then.items() if command == "report" or key not in DROPPED})
 
 
 def test_a_stored_export_keeps_its_figures_and_its_finding():
@@ -79,6 +79,13 @@ def test_a_stored_acceptance_stands_as_it_stood_under_its_suite_and_contract(sto
     then = json.loads((stored.path / "acceptances/rack/acceptance.json").read_text())
     assert_holds(call("accept", "rack", "--json").json, then)
     assert then["runs"] == ["rack", "rack-retest", "rack-sweep"] and then["clauses"]
+
+
+def test_a_stored_acceptance_s_repair_counts_in_its_base(stored):
+    cluster = stored.find_run("rack").manifest.cluster
+    assert [it["status"] for it in call("nodes", "--cluster", cluster, "--json").json["nodes"]] == [
+        "passed"
+    ] * 3
 
 
 def test_a_stored_system_file_is_read():

@@ -4,8 +4,10 @@ import html
 import re
 from pathlib import Path
 
-from hpcbench.analysis.history.cluster_state import Cluster
+from hpcbench.analysis.history.cluster import Cluster
 from hpcbench.analysis.history.digest import Digest
+from hpcbench.analysis.history.fold import Fold
+from hpcbench.analysis.judge.diagnose import judge
 from hpcbench.report.html.run_view import RunView
 from hpcbench.results.from_records.gathering import gather
 from tests.in_process import call
@@ -24,8 +26,12 @@ def retest_of(sweep):
 
 
 def cluster(base, *fleets):
-    digests = (RunView(gather(fleet.write(base))).digest for fleet in fleets)
-    return Cluster([Digest.from_bytes(digest.to_bytes()) for digest in digests])
+    fold, digests = Fold(), []
+    for results in (gather(fleet.write(base)) for fleet in fleets):
+        observed, alone = judge(results)
+        fold.take(observed)
+        digests.append(Digest.from_bytes(RunView(results, fold.verdict(alone)).digest(observed).to_bytes()))
+    return Cluster(digests, fold)
 
 
 def exported(base, *fleets, words=()):

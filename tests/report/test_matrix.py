@@ -53,8 +53,8 @@ def test_a_cell_that_fits_nowhere_costs_only_itself(run):
     assert report.json["score"] == pytest.approx(report.rows["plain"]["score"])
     assert report.rows[TOO_LARGE]["matrix"] == {BATCH: 16, ALGO: "Tree"}
     assert report.rows[TOO_LARGE]["benchmark"] == "net" and report.rows["plain"]["matrix"] == {}
-    assert verdict["passed"] and not verdict["hostlist"] and not verdict["failures"]
-    assert any(TOO_LARGE in note and "out of memory" in note for note in verdict["notes"])
+    assert verdict["passed"] and not verdict["hostlist"]
+    assert any(TOO_LARGE in it["message"] and "out of memory" in it["message"] for it in verdict["findings"])
     assert "1 cell of a matrix ran out of memory. Every other process" in call("check", run.path).stdout
 
 
@@ -62,7 +62,7 @@ def test_a_cell_that_fits_nowhere_costs_only_itself(run):
     ("fault", "nodes"),
     [
         (Fault("gpu02", bench=TOO_LARGE, outcome="out_of_memory"), "gpu02"),
-        (Fault(bench=TOO_LARGE, outcome="failed"), "gpu[01-04]"),
+        (Fault(bench=TOO_LARGE, outcome="failed"), ""),
         (Fault("gpu03", 1, speed=0.6), "gpu03"),
     ],
 )

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.analysis.judge.fabric.network import Network, recorded_sweep, system_of
 
 from hpcbench.records.readings import Curve, Reading
 from hpcbench.report.html.links import paged
@@ -17,6 +16,7 @@ from hpcbench.report.html.node_tables import Label, NodeTables
 from hpcbench.report.html.one_file import run_report
 from hpcbench.report.html.run_view import RunView
 from hpcbench.report.words import change, share
+from tests.analysis.fabric.network import Network, recorded_sweep, system_of
 from tests.in_process import call
 from tests.inventories import State, write_inventories
 from tests.report.sites import exported, night, page, rendered, retest_of, words_of
@@ -97,9 +97,9 @@ def test_a_nodes_page_has_its_history_and_leads_to_the_latest_of_every_figure(ba
     nights = [night(number, benches=two, faults=SLOW * (number == 2), **same) for number in (1, 2, 3, 4)]
     rendered(base, *nights, night(5, benches=two[:1], speed=1.02, **same))
     lead, history = words_of(page("nodes/*/gpu01.html")).split(" History ")
-    assert re.findall(r"simulated-(\d) 2026", history) == ["5", "4", "2"] and "in 5 runs" in lead
+    assert re.findall(r"simulated-(\d) 2026", history) == ["5", "4", "3", "2"] and "in 5 runs" in lead
     assert f"failed on speed {MINUS}30.0%" in history and "+2.0%" in history
-    assert re.findall(r"simulated-(\d)", lead) == ["5", "4"]
+    assert re.findall(r"simulated-(\d)", lead.partition("Open findings")[0]) == ["5", "4"]
 
 
 def test_the_csv_has_every_gpu(base):

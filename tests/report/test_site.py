@@ -133,7 +133,8 @@ def test_whatever_changes_only_that_is_read_and_the_bytes_are_those_of_a_fresh_s
     exported(base, night(3, nodes=1, faults=slow, manifest=retest_of(sweep)))
     assert read_again() == ["simulated-3"]
     call("export", sweep.name, "--to", "site")
-    assert read_again() == ["simulated-2", "simulated-3"]
+    # The later night's page now has the finding that these two leave open.
+    assert read_again() == ["simulated-2", "simulated-3", "simulated-4"]
     other.unlink()
     page("runs/*/simulated-4*/gpus.csv").unlink()
     page("nodes/simulated/gpu02.html").unlink()

@@ -93,11 +93,16 @@ def test_hosts_can_be_hidden_and_the_verdict_stays(run):
     assert not re.search(r"gpu\[?0", every_text(file))
     assert list(Path("site").rglob("*.nc")) == [Path(file.strip())]
     own, shared = (call("check", *where, "--json", code=1).json for where in ([], [file.strip()]))
-    assert [suspect["ratio"] for suspect in shared["suspects"]] == [
-        suspect["ratio"] for suspect in own["suspects"]
+    assert [it["slowest"]["value"] for it in shared["limits"]] == [
+        it["slowest"]["value"] for it in own["limits"]
     ]
     assert re.fullmatch(r"anon\[\d{10},\d{10}\]", shared["hostlist"])
-    assert len(shared["failures"]) == len(own["failures"]) == 3
+    for verdict in (own, shared):
+        assert {it["kind"] for it in verdict["findings"] if it["level"] == "fail"} == {
+            "crash",
+            "slow",
+            "left_out",
+        }
 
 
 def test_a_cluster_named_after_its_host_is_hidden_too(base):

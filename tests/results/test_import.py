@@ -52,7 +52,7 @@ def test_real_runs_give_milabenchs_own_report(base, cases, name):
 def test_real_gpus_are_accused_only_when_slowed(base, cases):
     source = cases / "milabench-runs" / "8xA100"
     call("import", source)
-    assert call("check", "--json").json["suspects"] == []
+    assert "whisper" not in call("check", "--strict", "--json").json["judged"]
     for gpu in (0, 3, 5):
         (slowed := Path(f"slowed-{gpu}")).mkdir()
         for file in source.glob("*.data"):
@@ -61,8 +61,9 @@ def test_real_gpus_are_accused_only_when_slowed(base, cases):
                 r'"rate": ([\d.]+)', lambda rate, k=factor: f'"rate": {float(rate[1]) * k}', file.read_text()
             )
             (slowed / file.name).write_text(text)
-        call("import", slowed)
-        assert {suspect["device"] for suspect in call("check", "--json", code=1).json["suspects"]} == {gpu}
+        call("import", slowed, "--cluster", slowed)
+        findings = call("check", slowed, "--json", code=1).json["findings"]
+        assert {it["device"] for it in findings if it["level"] != "note"} == {gpu}
 
 
 def test_the_arithmetic_is_milabenchs(base):

@@ -65,9 +65,7 @@ def test_skipped_processes_and_rows_are_out_of_n(base):
 
 def test_a_run_that_measured_nothing_is_not_complete(base):
     assert report(base, 1, Fault(outcome="skipped")).json["complete"] is False
-    assert [failure["kind"] for failure in call("check", "--json", code=1).json["failures"]] == [
-        "nothing_measured"
-    ]
+    assert "nothing was measured" in call("check", "--json", code=1).json["findings"][0]["message"]
 
 
 def test_unlike_gpus_are_never_pooled(base):
@@ -89,7 +87,7 @@ def test_a_resized_batch_changes_the_fingerprint_and_is_no_peer(base):
     assert [(name, row["n"]) for name, row in rows.items()] == [("one", 7), ("one@batch_size=8", 1)]
     assert len({row["fingerprint"] for row in rows.values()}) == 2
     assert "resized" in rows["one@batch_size=8"]["flags"]
-    assert call("check", "--json").json["suspects"] == []
+    assert call("check", "--json").json["watchlist"] == ""
 
 
 def test_a_batch_resized_to_what_it_was_does_not_split_the_row(base):

@@ -15,7 +15,7 @@ Standing = Literal["best", "tied", "behind", "unclear"]
 
 
 @dataclass(frozen=True)
-class Place:
+class RankedCell:
     standing: Standing
     # Of the best cell's rate.
     share: float
@@ -34,7 +34,7 @@ class Matrix:
         return list(self.cells[0].matrix)
 
     @property
-    def places(self) -> dict[str, Place]:
+    def places(self) -> dict[str, RankedCell]:
         """By row, for those in a contest."""
         return {row.name: _place(row, contest[0]) for contest in self.contests for row in contest}
 
@@ -86,7 +86,7 @@ def _contests(cells: list[RowResult]) -> list[list[RowResult]]:
     return [sorted(rows, key=lambda row: -row.perf) for rows in contests.values()]
 
 
-def _place(row: RowResult, best: RowResult) -> Place:
+def _place(row: RowResult, best: RowResult) -> RankedCell:
     ratio = ratio_of(row, best)
     standings: dict[bool | None, Standing] = {True: "tied", False: "behind", None: "unclear"}
-    return Place("best" if row is best else standings[ratio.within_noise], ratio.value)
+    return RankedCell("best" if row is best else standings[ratio.within_noise], ratio.value)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from hpcbench.analysis.history.cluster_state import Cluster
+from hpcbench.analysis.history.cluster import Cluster
 from hpcbench.analysis.history.trends import Track, Work, ambiguous, work_of
 from hpcbench.results.model import CATEGORIES, RowResult
 
@@ -38,7 +38,7 @@ class Contender:
 
 
 @dataclass(frozen=True)
-class Place:
+class RankedCluster:
     # Of the best.
     share: float
     # How many of the ranking's benchmarks it rests on. 0 where it shares only ones of weight 0.
@@ -47,7 +47,7 @@ class Place:
 
 @dataclass
 class Ranking:
-    places: dict[Contender, Place]
+    places: dict[Contender, RankedCluster]
     # The names of the benchmarks that count, of the shared ones of weight 0, and of those that one cluster ran.
     counted: list[str]
     weightless: list[str]
@@ -115,7 +115,7 @@ def rank(field: Sequence[Contender], title: str | None = None) -> Ranking | None
     shares = [round(math.exp(speed), 5) for speed in (speeds - speeds.max()).tolist()]
     names = [(entries[0][1].row.title, weight) for entries, weight in zip(shared, weights, strict=True)]
     return Ranking(
-        {one: Place(shares[at], int(coverage[at])) for one, at in ranked.items()},
+        {one: RankedCluster(shares[at], int(coverage[at])) for one, at in ranked.items()},
         counted=[name for name, weight in names if weight],
         weightless=[name for name, weight in names if not weight],
         unshared=[entries[0][1].row.title for entries in own if len(entries) == 1],

@@ -3,17 +3,18 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 import orjson
 
 from hpcbench.analysis.compare.compare import QUALIFYING, UNREAL
 from hpcbench.analysis.figures import figures_of
-from hpcbench.analysis.finding import Evidence, Finding
+from hpcbench.analysis.finding import Finding
 from hpcbench.analysis.history.node_states import STATES, blames_its_nodes, slow_rows
 from hpcbench.analysis.history.run_settings import Settings, settings_of
-from hpcbench.analysis.judge.speed.pool import is_rehearsal
+from hpcbench.analysis.judge.observed import Observed, finding_from, first_lines, json_of
+from hpcbench.analysis.judge.speed.healthy import is_rehearsal
 from hpcbench.cluster.hostlist import expand
 from hpcbench.results.model import CAVEATS, Kind, Results, RowResult, RunInfo, caveats
 from hpcbench.results.pooling import pool_rows
@@ -26,10 +27,9 @@ _ROW_FIELDS = (
 _KEPT_FLAGS = {*QUALIFYING, *UNREAL}
 # By row: half the width of its 95% interval, and whether it is full-size.
 _ROWS = {"interval_pct": "<f8", "full_size": "?"}
-# By row and node: the mean rate and the slowest, how many figures those are of, whether it was given
-# work, and whether all of that ended ok.
-_CELLS = {"rate": "<f4", "least": "<f4", "count": "u1", "planned": "?", "ok": "?"}
-# By node: its place in STATES; its figures over their peers' median, the typical and the lowest; that one's row.
+# By row and node: the mean rate, how many figures that is of, and whether all of its work ended ok.
+_CELLS = {"rate": "<f4", "count": "u1", "ok": "?"}
+# By node: its place in STATES; its figures over their peers' standard, the typical and the lowest; that one's row.
 _NODES = {"state": "u1", "typical": "<f4", "lowest": "<f4", "lowest_row": "<i4"}
 _ARRAYS = _ROWS | _CELLS | _NODES
 
@@ -52,7 +52,7 @@ class Digest:
     positions: dict[str, int]
     hardware: Hardware
     settings: Settings
-    # pass, fail, unfinished, or unjudged for a retest without its sweep
+    # pass, fail, incomplete, unfinished, or unjudged for a retest without its sweep
     state: str
     headline: str
     labels: list[str]
@@ -60,48 +60,36 @@ class Digest:
     # The nodes that failed on speed.
     suspects: list[str]
     arrays: dict[str, np.ndarray]
-    # Those of the levels fail and watch, as JSON, since most runs' are never looked at again.
-    stored_findings: bytes
+    observed: Observed
+    # The fails and watches that belong to it alone, such as those on what it did not test.
+    own_findings: list[Finding]
     # Where its pages lie in the site, and how many nodes share one.
     folder: str = ""
     nodes_per_page: int = 1
 
-    @cached_property
-    def findings(self) -> list[Finding]:
-        return [
-            Finding(
-                **it
-                | {"nodes": tuple(it["nodes"]), "benchmarks": tuple(it["benchmarks"])}
-                | {"evidence": tuple(Evidence(**each) for each in it["evidence"])}
-            )
-            for it in orjson.loads(self.stored_findings)
-        ]
-
     def to_bytes(self) -> bytes:
         head = {name: getattr(self, name) for name in self.__dataclass_fields__}
-        arrays, findings = head.pop("arrays"), head.pop("stored_findings")
+        arrays, observed = head.pop("arrays"), head.pop("observed")
         rows = (
             [[getattr(row, name) for name in _ROW_FIELDS] for row in head.pop("rows")],
             head.pop("positions"),
         )
-        lines = _json(head), _json(rows), findings
-        return b"\n".join([*lines, b"".join(arrays[name].tobytes() for name in _ARRAYS)])
+        packed = b"".join(arrays[name].tobytes() for name in _ARRAYS)
+        return b"\n".join([json_of(head), json_of(rows), packed + observed.to_bytes()])
 
     @classmethod
     def from_bytes(cls, content: bytes, start: int = 0) -> "Digest":
         """Raises LookupError, TypeError or ValueError on what `to_bytes` did not give."""
-        lines = []
-        for _ in range(3):
-            end = content.index(b"\n", start)
-            lines.append(content[start:end])
-            start = end + 1
+        lines, start = first_lines(content, start, 2)
         head, (rows, positions), arrays = orjson.loads(lines[0]), _parsed_rows(lines[1]), {}
         for name, kind in _ARRAYS.items():
             shape = (len(rows),) * (name not in _NODES) + (len(head["hosts"]),) * (name not in _ROWS)
             arrays[name] = np.ndarray(shape, kind, content, start)
             start += arrays[name].nbytes
         head |= {"info": RunInfo(**head["info"]), "hardware": Hardware(**head["hardware"])}
-        return cls(**head, rows=rows, positions=positions, arrays=arrays, stored_findings=lines[2])
+        head |= {"own_findings": list(map(finding_from, head["own_findings"]))}
+        observed = Observed.from_bytes(content, start)
+        return cls(**head, rows=rows, positions=positions, arrays=arrays, observed=observed)
 
 
 @lru_cache(maxsize=256)
@@ -111,23 +99,6 @@ def _parsed_rows(line: bytes) -> tuple[list[RowResult], dict[str, int]]:
     for row in rows:
         row.tags, row.flags = tuple(row.tags), tuple(row.flags)
     return rows, positions
-
-
-def _json(value: object) -> bytes:
-    """orjson is several times as fast, but refuses the lone surrogates that a file's name can hold."""
-    try:
-        return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)
-    except TypeError:
-        return orjson.dumps(_encodable(value), option=orjson.OPT_SERIALIZE_NUMPY)
-
-
-def _encodable(value: object) -> object:
-    if isinstance(value, str):
-        return value.encode(errors="replace").decode()
-    if isinstance(value, list | tuple):
-        return list(map(_encodable, value))
-    items = value if isinstance(value, dict) else getattr(value, "__dict__", None)
-    return value if items is None else {_encodable(key): _encodable(it) for key, it in items.items()}
 
 
 def labels_of(results: Results, retest: bool) -> list[str]:
@@ -140,6 +111,7 @@ def labels_of(results: Results, retest: bool) -> list[str]:
 
 def digest_of(
     results: Results,
+    observed: Observed,
     findings: Sequence[Finding],
     states: Sequence[str],
     shares: np.ndarray,
@@ -148,7 +120,7 @@ def digest_of(
     headline: str,
     retest: bool,
 ) -> Digest:
-    """`shares` has each node's lowest figure over its peers' median, by row and node."""
+    """`shares` has each node's lowest figure over its peers' standard, by row and node."""
     kinds: dict[Kind, list[int]] = {}
     for position, row in enumerate(results.rows):
         if row.n:
@@ -175,7 +147,8 @@ def digest_of(
         hosts=results.hosts,
         suspects=sorted({node for finding in slow for node in finding.nodes}),
         arrays={name: arrays[name].astype(kind) for name, kind in _ARRAYS.items()},
-        stored_findings=_json(kept),
+        observed=observed,
+        own_findings=[it for it in kept if not it.state and it.kind != "unfinished"],
     )
 
 
@@ -185,33 +158,23 @@ def _pooled(rows: list[RowResult]) -> RowResult:
 
 def _cells(results: Results, groups: list[list[int]]) -> dict[str, np.ndarray]:
     nodes = len(results.hosts)
-    total, count, least, given, ok = np.zeros((5, len(groups), nodes))
+    total, count, ok = np.zeros((3, len(groups), nodes))
     planned, failed, waiting = (results.groups["hosts"][name].values for name in ("n", "fail", "unfinished"))
     for pooled, at in ((pooled, at) for pooled, own in enumerate(groups) for at in own):
         row, ended_ok = results.rows[at], (planned[at] > 0) & (failed[at] + waiting[at] == 0)
         if row.node_count == 1 and (figures := figures_of(results, at)):
             total[pooled] += np.bincount(figures.nodes, figures.values, nodes)
             count[pooled] += np.bincount(figures.nodes, minlength=nodes)
-            slowest = np.full(nodes, np.inf)
-            np.minimum.at(slowest, figures.nodes, figures.values)
-            np.copyto(least[pooled], slowest, where=np.isfinite(slowest))
         elif row.measured:
             # A job across nodes has one rate, which stands for each of them.
             total[pooled] += row.perf * ended_ok
             count[pooled] += ended_ok
-        given[pooled] += planned[at]
         # When one node of a job fails, its partners have neither a failure nor a result.
         ok[pooled] += ended_ok & row.tested
     # A partner ran beside a doubtful node, so its figures are not its own.
     own = ~np.isin(np.array(results.hosts, str), expand(results.info.partners))
     rate = total / np.maximum(count, 1)
-    return {
-        "rate": rate,
-        "least": least * own,
-        "count": np.minimum(count, 255) * own,
-        "planned": given,
-        "ok": ok * own,
-    }
+    return {"rate": rate, "count": np.minimum(count, 255) * own, "ok": ok * own}
 
 
 def _standing(shares: np.ndarray, pooled: list[int]) -> dict[str, np.ndarray]:

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
 from hpcbench.analysis.finding import NODE_PARTS, Finding
 
 # The worst first. "affected": the fault lies in something that it shares, such as a switch.
-STATES = ("suspect", "failed", "watch", "affected", "waiting", "absent", "ok")
+STATES = ("suspect", "failed", "watch", "affected", "waiting", "absent", "waived", "ok")
 
 
 def blames_its_nodes(finding: Finding) -> bool:
@@ -23,9 +21,11 @@ def slow_rows(finding: Finding) -> tuple[str, ...]:
 
 def state_of(finding: Finding) -> str:
     """What it makes of the nodes that it names."""
+    if finding.state == "waived":
+        return "waived"
     if finding.kind == "not_measured" and finding.level == "note":
         return "ok"
-    if finding.nature == "circumstance":
+    if finding.nature == "circumstance" and not (finding.state and blames_its_nodes(finding)):
         return "waiting" if finding.kind == "unfinished" else "absent"
     if finding.level == "note":
         return "ok"
@@ -44,10 +44,10 @@ def worst_by_node(findings: Iterable[Finding]) -> dict[str, Finding]:
     return worst
 
 
-def node_states(hosts: Sequence[str], tested: np.ndarray, findings: Iterable[Finding]) -> list[str]:
-    """A node that nothing was found on is sound only if something ran on it. `tested` is by row and node."""
+def node_states(hosts: Sequence[str], tested: Iterable[bool], findings: Iterable[Finding]) -> list[str]:
+    """A node that nothing counts against is sound only if it was tested."""
     worst = worst_by_node(findings)
     return [
-        state_of(worst[host]) if host in worst else "ok" if ran else "absent"
-        for host, ran in zip(hosts, np.asarray(tested.any(axis=0)), strict=True)
+        min(state_of(worst[host]) if host in worst else "ok", "ok" if ran else "absent", key=STATES.index)
+        for host, ran in zip(hosts, tested, strict=True)
     ]

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from hpcbench.analysis.figures import MIN_PEERS
-from hpcbench.analysis.judge.dossier import Dossier
+from hpcbench.analysis.finding import Finding
+from hpcbench.analysis.judge.collected import Collected
 from hpcbench.analysis.judge.health.votes import voted_readings
-from hpcbench.analysis.judge.speed.healthy import HEALTHY
+from hpcbench.analysis.judge.speed.healthy import HEALTHY, is_rehearsal
+from hpcbench.analysis.judge.speed.limit import FEWEST_PEERS
 from hpcbench.analysis.judge.speed.peers import Comparison
-from hpcbench.analysis.judge.speed.pool import is_rehearsal
 from hpcbench.analysis.sentences import listed
 from hpcbench.records.outcomes import FLAGS, Outcome
 from hpcbench.results.model import Results
@@ -25,19 +25,20 @@ _WORTH_A_REMARK = (
 )
 
 
-def note_gaps(dossier: Dossier, peers: Comparison) -> None:
+def note_gaps(collected: Collected, peers: Comparison) -> None:
     def note(message: str, names: list[str]) -> None:
         if names:
-            dossier.not_measured("note", f"{message}: {listed(names)}.", tuple(names))
+            collected.not_measured("note", f"{message}: {listed(names)}.", tuple(names))
 
-    rows = dossier.results.rows
-    unjudged = [row.name for row in rows if row.measured and row.name not in dossier.judged]
-    few = f"fewer than {MIN_PEERS} like GPUs or nodes, and no reference"
+    rows = collected.results.rows
+    unjudged = [row.name for row in rows if row.measured and row.name not in collected.judged]
+    few = f"fewer than {FEWEST_PEERS} like GPUs or nodes, and no reference"
     note(f"Speed not judged ({few})", [name for name in unjudged if name not in peers.unsteady])
     note(
-        "Speed not judged (tiny or CPU figures that scatter)", [it for it in unjudged if it in peers.unsteady]
+        "Speed not judged (tiny, CPU or host-bound figures that scatter)",
+        [it for it in unjudged if it in peers.unsteady],
     )
-    loose = [row for row in rows if row.name in peers.judged - dossier.anchored]
+    loose = [row for row in rows if row.name in peers.judged - collected.anchored]
     unknown = {
         row.model for row in loose if row.on_gpu and not is_rehearsal(row) and row.model not in HEALTHY
     }
@@ -51,15 +52,11 @@ def note_gaps(dossier: Dossier, peers: Comparison) -> None:
         [it.name for it in loose],
     )
     note(
-        "Some slots or designs of server are slower throughout, so each was held only against its like",
-        sorted(peers.wired),
-    )
-    note(
         "Skipped, wholly or on some nodes",
         [it.name for it in rows if it.skipped or Outcome.SKIPPED in it.outcomes],
     )
-    if not dossier.sweep and (lacking := list(_untried(dossier.results))):
-        dossier.not_measured("note", f"No benchmark of this run tests {', '.join(lacking)}.")
+    if not collected.sweep and (lacking := list(_untried(collected.results))):
+        collected.not_measured("note", f"No benchmark of this run tests {', '.join(lacking)}.")
 
 
 def _untried(results: Results) -> Iterator[str]:
@@ -74,7 +71,14 @@ def _untried(results: Results) -> Iterator[str]:
     return (what for what, was_tried in tried.items() if not was_tried)
 
 
-def remarks(results: Results) -> Iterator[str]:
+def remarks(results: Results) -> Iterator[Finding]:
+    """What qualifies the run's figures."""
     for flag in _WORTH_A_REMARK:
         if flagged := [row.name for row in results.rows if row.measured and flag in row.flags]:
-            yield f"{flag} ({listed(flagged)}): {FLAGS[flag]}"
+            yield Finding(
+                level="note",
+                kind="remark",
+                part="fleet",
+                benchmarks=tuple(flagged),
+                message=f"{flag} ({listed(flagged)}): {FLAGS[flag]}",
+            )

@@ -2,13 +2,12 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from hpcbench.analysis.figures import MIN_PEERS, Figures, Norm, Peers
+from hpcbench.analysis.figures import Figures, MedianSpread, Peers
 from hpcbench.analysis.finding import Evidence
-from hpcbench.analysis.sentences import amount
+from hpcbench.analysis.judge.speed.limit import FEWEST_PEERS
 from hpcbench.records.readings import READINGS
 from hpcbench.records.readings.reading import Reading
 
@@ -19,55 +18,22 @@ _ENOUGH_PEERS = 512
 
 
 @dataclass(frozen=True)
-class Difference:
-    reading: Reading
-    value: float | str
-    usual: float | str
-    # The GPUs that show it, where only some of a node's do.
-    devices: tuple[int, ...] = ()
-
-    @property
-    def evidence(self) -> Evidence:
-        return Evidence(self.reading.name, self.value, self.usual, self.reading.unit)
-
-    def __str__(self) -> str:
-        where = f" on device {', '.join(map(str, self.devices))}" if self.devices else ""
-        value, usual = (_short(it, self.reading.unit) for it in (self.value, self.usual))
-        return f"{self.reading.label}: {value}{where} (peers: {usual})"
-
-
-def _short(value: float | str, unit: str) -> str:
-    return amount(value, unit, digits=2)
-
-
-@dataclass(frozen=True)
-class Testimony:
+class ReadingDifferences:
     # For each figure.
-    differences: list[list[Difference]]
-    # The labels of the readings that were compared. None where there were too few peers.
-    compared: list[str] | None
-
-    def lines(self, which: int) -> tuple[str, ...]:
-        return tuple(map(str, self.differences[which])) or self._otherwise
-
-    @cached_property
-    def _otherwise(self) -> tuple[str]:
-        if self.compared is None:
-            return ("It has too few peers to compare its readings with.",)
-        if self.compared:
-            return (f"Nothing differs from its peers in: {', '.join(self.compared)}.",)
-        return ("No readings were recorded that could be compared with its peers'.",)
+    differences: list[list[Evidence]]
+    # Whether any reading could be compared.
+    compared: bool
 
 
-def testimony(figures: Figures, peers: Peers) -> Testimony:
+def reading_differences(figures: Figures, peers: Peers) -> ReadingDifferences:
     """`peers` may be those of another run."""
-    differences: list[list[Difference]] = [[] for _ in figures.values]
-    if peers.count < MIN_PEERS - 1:
-        return Testimony(differences, None)
+    differences: list[list[Evidence]] = [[] for _ in figures.values]
+    if peers.count < FEWEST_PEERS - 1:
+        return ReadingDifferences(differences, False)
     # An odd stride, so that every slot is among them.
     stride = peers.count // _ENOUGH_PEERS | 1
     sample = [part.only(np.arange(0, len(part.values), stride)) for part in peers.parts]
-    compared, numbers = [], figures.results.labels("devices", "device")
+    compared = False
     for group in ("devices", "hosts"):
         for name in figures.results.groups[group].data_vars:
             reading = READINGS.get(str(name))
@@ -77,15 +43,12 @@ def testimony(figures: Figures, peers: Peers) -> Testimony:
             known = _known(values)
             if not known.any() or not (found := _odd(reading, values, sample, group)):
                 continue
-            compared.append(reading.label)
+            compared = True
             odd, usual = found[0] & known, found[1]
             for which in np.flatnonzero(odd.any(axis=1)).tolist():
-                slots = np.flatnonzero(odd[which]).tolist()
-                some = tuple(numbers[at] for at in slots) if len(slots) < known[which].sum() else ()
-                differences[which].append(
-                    Difference(reading, _worst(reading, values[which, slots]), usual, some)
-                )
-    return Testimony(differences, compared)
+                worst = _worst(reading, values[which, odd[which]])
+                differences[which].append(Evidence(reading.name, worst, usual, reading.unit))
+    return ReadingDifferences(differences, compared)
 
 
 def _values(figures: Figures, group: str, name: str) -> np.ndarray:
@@ -119,7 +82,7 @@ def _odd(
         return (values != text, text) if text else None
     if not len(known := everyone[_known(everyone)]):
         return None
-    norm = Norm.of(known)
+    norm = MedianSpread.of(known)
     ordinary = max(norm.scatter, reading.ordinary_gap, reading.ordinary_share * abs(norm.median))
     return (values - norm.median) * (1 if reading.worse == "higher" else -1) > ordinary, norm.median
 

@@ -1,13 +1,11 @@
 """Joins what several tests say of one part, so that it is blamed once."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import replace
 
-from hpcbench.analysis.finding import KINDS, LEVELS, NODE_PARTS, Evidence, Finding
-from hpcbench.analysis.judge.health import Fleet
+from hpcbench.analysis.finding import CLOSES, KINDS, LEVELS, NODE_PARTS, STATES, Evidence, Finding
 from hpcbench.analysis.sentences import listed
-from hpcbench.results.model import Results
 
 # A cause comes before what it causes.
 _CAUSES = ("wrong_answer", "health", "hot", "crash", "transport", "breach", "differs", "too_fast")
@@ -18,15 +16,14 @@ def _gravity(finding: Finding) -> tuple[int, int]:
     return LEVELS.index(finding.level), _KINDS.get(finding.kind, 1)
 
 
-def merged(findings: Iterable[Finding], results: Results, fleet: Fleet) -> list[Finding]:
-    """The gravest come first."""
+def merged(findings: Iterable[Finding], whole_jobs: Container[str]) -> list[Finding]:
+    """The gravest come first. `whole_jobs` has the rows that use all of a node's GPUs at once."""
     found = sorted(findings, key=_gravity)
     failed_gpus = {it.nodes: it for it in reversed(found) if it.part == "gpu" and it.level == "fail"}
     failed: dict[object, set[str]] = defaultdict(set)
     for it in found:
         if it.level == "fail":
             failed[_place(it)].update(_readings(it))
-    whole_jobs = {row.name for row in results.rows if row.plan != "per_gpu"}
     alike: dict[object, list[Finding]] = defaultdict(list)
     for finding in found:
         place = _place(finding)
@@ -41,7 +38,7 @@ def merged(findings: Iterable[Finding], results: Results, fleet: Fleet) -> list[
         else:
             # A retest may clear one doubt and leave the other.
             alike[place, finding.nature].append(finding)
-    return sorted((_identified(_joined(own), fleet) for own in alike.values()), key=_gravity)
+    return sorted((_joined(own) for own in alike.values()), key=_gravity)
 
 
 def _place(finding: Finding) -> tuple[object, ...]:
@@ -52,13 +49,13 @@ def _readings(finding: Finding) -> set[str]:
     return {evidence.reading for evidence in finding.evidence}
 
 
-def _is_explained(finding: Finding, gpu: Finding | None, whole_jobs: set[str]) -> bool:
+def _is_explained(finding: Finding, gpu: Finding | None, whole_jobs: Container[str]) -> bool:
     """A job on all of a node's GPUs is as slow as the slowest, and ends when one breaks."""
     if (
         not gpu
         or finding.part != "node"
         or not finding.benchmarks
-        or not whole_jobs.issuperset(finding.benchmarks)
+        or not all(name in whole_jobs for name in finding.benchmarks)
     ):
         return False
     return finding.kind in ("slow", "under_floor") or (finding.kind == "crash" and gpu.nature == "defect")
@@ -76,6 +73,7 @@ def _joined(findings: list[Finding]) -> Finding:
     if len(findings) == 1:
         return findings[0]
     findings = sorted(findings, key=lambda it: (it.part != "gpu", _gravity(it)))
+    gravest = [it for it in findings if it.level == findings[0].level]
     # The gravest word on a reading stands.
     evidence: dict[tuple[str, str], Evidence] = {}
     for each in (each for finding in findings for each in finding.evidence):
@@ -88,12 +86,7 @@ def _joined(findings: list[Finding]) -> Finding:
             dict.fromkeys(it.action for it in findings if it.nature == findings[0].nature)
         ).strip(),
         evidence=tuple(evidence.values()),
+        measurements=tuple(each for finding in findings for each in finding.measurements),
+        state=min((it.state for it in gravest if it.state), key=STATES.index, default=None),
+        closes=max((it.closes for it in gravest if it.closes), key=CLOSES.index, default=None),
     )
-
-
-def _identified(finding: Finding, fleet: Fleet) -> Finding:
-    """The action ends with what a vendor asks for."""
-    if finding.part != "gpu" or finding.device is None or len(finding.nodes) != 1:
-        return finding
-    identity = fleet.identity(finding.nodes[0], finding.device)
-    return replace(finding, action=" ".join(f"{finding.action.replace(identity, '')} {identity}".split()))

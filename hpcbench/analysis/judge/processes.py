@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from hpcbench.analysis.compare.matrix import too_large
 from hpcbench.analysis.finding import Evidence, Finding, Level, Part
 from hpcbench.analysis.sentences import listed, sentence
-from hpcbench.analysis.verdict import Failure
 from hpcbench.cluster.hostlist import compress, expand
 from hpcbench.records.outcomes import DISTURBANCES, Outcome
 from hpcbench.results.model import Problem, Results, RowResult
@@ -22,7 +21,7 @@ _FIRST = {
 }
 _ACTIONS = {
     "wrong_answer": "Take it out of service, even if it passes next time, and give the vendor the log.",
-    "crash": "Read the error with `hpcbench logs`, mend its cause, and test again.",
+    "crash": "Read the error with `hpcbench logs`, and mend its cause.",
     "interrupted": "Run it again with `hpcbench retry`.",
     "unfinished": "Follow it with `hpcbench status`.",
     "left_out": "Test it when it can be had.",
@@ -49,24 +48,6 @@ class _Event:
             why += f" on {problem.host}" + f" (device {problem.devices})" * bool(problem.devices)
         detail = problem.message.removeprefix(DISTURBANCES[outcome]).removeprefix(": ")
         return ": ".join(filter(None, (why, detail)))
-
-
-def failures(results: Results) -> list[Failure]:
-    oversized = too_large(results)
-    return [
-        Failure(
-            kind=problem.outcome,
-            benchmark=problem.row,
-            node=problem.host or None,
-            devices=problem.device_numbers,
-            count=problem.count,
-            message=problem.message,
-        )
-        for problem in results.problems
-        if problem.outcome != Outcome.SKIPPED
-        and not _gave_way(problem, results)
-        and problem.row not in oversized
-    ]
 
 
 def _gave_way(problem: Problem, results: Results) -> bool:

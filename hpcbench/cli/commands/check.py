@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from hpcbench.cli.common import (
-    OUTPUT_FILE,
+    alert_options,
     base_option,
     echo_json,
     json_option,
@@ -21,8 +21,7 @@ from hpcbench.report.text.verdict_text import verdict_json, verdict_text
 @run_argument
 @base_option
 @verdict_options
-@click.option("--prometheus", type=OUTPUT_FILE, help="Also write metrics for node_exporter.")
-@click.option("--notify", is_flag=True, help="Post any fail or watch to the address in HPCBENCH_WEBHOOK.")
+@alert_options
 @json_option
 def command(run: str | None, base: Base, reference: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Give the verdict, and name the faulty GPUs, nodes, adapters and switches.

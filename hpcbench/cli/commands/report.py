@@ -4,6 +4,7 @@ from pathlib import Path
 import click
 
 from hpcbench import console
+from hpcbench.analysis.verdict import Verdict
 from hpcbench.cli.common import (
     OUTPUT_FILE,
     base_option,
@@ -71,6 +72,6 @@ def command(
         write_output(html, one_file.run_report(view or view_of(base, results, ())))
         console.progress(f"Report: {html}")
     if gpus:
-        write_output(gpus, gpu_csv(PeerTable(results, ())).encode(errors="replace"))
+        write_output(gpus, gpu_csv(PeerTable(results, Verdict())).encode(errors="replace"))
         console.progress(f"GPUs: {gpus}")
     sys.exit(exit_code(results, view.verdict.passed if view else None))

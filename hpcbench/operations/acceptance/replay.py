@@ -1,70 +1,46 @@
 """Rebuilds where an acceptance stands from its journal and its runs' records."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Any
 
-from hpcbench.analysis.acceptance.standing import Standing, sweep_among
-from hpcbench.analysis.acceptance.trial import Trial
+from hpcbench.analysis.history.acceptance import AcceptanceState, sweep_among
+from hpcbench.analysis.history.fold import Fold
+from hpcbench.analysis.history.run_coverage import RunCoverage
 from hpcbench.analysis.judge.contract.rules import Rules
-from hpcbench.analysis.judge.diagnose import diagnose
-from hpcbench.errors import UserError
+from hpcbench.analysis.judge.diagnose import judge
 from hpcbench.measure.settings import Measure
-from hpcbench.operations.judging import id_of, summaries_before
-from hpcbench.records.journal import Journal
+from hpcbench.records.journal import Journal, runs_of
 from hpcbench.records.manifest import Manifest
-from hpcbench.records.run_folder import Base, RunFolder
+from hpcbench.records.run_folder import Base
 from hpcbench.results.loading import current
 from hpcbench.results.model import Results
 
 
-def runs_of(base: Base, journal: Journal) -> dict[str, RunFolder]:
-    """By id, oldest first. One that was noted and never made is passed over."""
-    ended = {entry["id"] for entry in journal.entries("ended")}
-    runs = {}
-    for entry in journal.entries("run"):
-        run = base.folder_for(entry["run"])
-        if run.manifest_file.is_file() and id_of(run) == entry["id"]:
-            runs[entry["id"]] = run
-        elif entry["id"] in ended:
-            raise UserError(
-                f'run "{run.name}" belongs to "{journal.name}", and is gone from {base.path}. Without it a failure '
-                "could be forgotten. Put it back, or begin another acceptance."
-            )
-    return runs
-
-
 def replay(
     base: Base, journal: Journal, references: Sequence[Results | Rules], *, strict: bool, allow_missing: bool
-) -> Standing:
-    runs = runs_of(base, journal)
-    manifests = [run.manifest for run in runs.values()]
+) -> AcceptanceState:
+    folders = runs_of(base, journal)
+    manifests = [run.manifest for run in folders.values()]
     fleet_wide = frozenset(name for manifest in manifests for name in _fleet_wide(manifest))
-    entries = [it for it in journal.entries("run", "repaired") if it["event"] != "run" or it["id"] in runs]
-    trials = {
-        entry["id"]: Trial(current(runs[entry["id"]]), entry["purpose"] == "sweep", fleet_wide)
+    entries = [it for it in journal.entries("run", "repaired") if it["event"] != "run" or it["id"] in folders]
+    runs = {
+        entry["id"]: RunCoverage(current(folders[entry["id"]]), entry["purpose"] == "sweep", fleet_wide)
         for entry in entries
         if entry["event"] == "run"
     }
-    standing = Standing(_lightest(manifests, fleet_wide), strict, allow_missing)
-    sweep = list(trials.values())[sweep_among(list(trials.values()))] if trials else None
+    state = AcceptanceState(
+        _lightest(manifests, fleet_wide), strict, allow_missing, fold=Fold(datetime.now(UTC).isoformat())
+    )
+    sweep = list(runs.values())[sweep_among(list(runs.values()))] if runs else None
     for entry in entries:
         if entry["event"] == "repaired":
-            standing.repair(entry["nodes"], entry["time"], _repair_words(entry))
+            state.repair(entry["nodes"], entry["time"], _repair_words(entry))
             continue
-        trial = trials[entry["id"]]
-        peers = None if sweep is None or trial is sweep else sweep.results
-        doubts = [case.finding for case in standing.standing_cases]
-        standing.take(
-            trial,
-            diagnose(
-                trial.results,
-                references,
-                sweep=peers,
-                doubts=doubts,
-                earlier=summaries_before(base, trial.results),
-            ),
-        )
-    return standing
+        run = runs[entry["id"]]
+        peers = None if sweep is None or run is sweep else sweep.results
+        state.take(run, judge(run.results, references, sweep=peers))
+    return state
 
 
 def _repair_words(entry: dict[str, Any]) -> str:

@@ -3,21 +3,22 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import count
+from typing import Any
 
 from hpcbench import console
-from hpcbench.analysis.acceptance.next_runs import Round
-from hpcbench.analysis.acceptance.standing import Standing, sweep_among
+from hpcbench.analysis.history.acceptance import AcceptanceState, sweep_among
+from hpcbench.analysis.history.next_runs import Round
+from hpcbench.analysis.judge.speed.limit import FEWEST_PEERS
 from hpcbench.cluster.hostlist import compress
 from hpcbench.errors import UserError
 from hpcbench.inputs.units import plural
 from hpcbench.operations import starting
-from hpcbench.operations.acceptance.replay import runs_of
 from hpcbench.operations.acceptance.settings import Settings
 from hpcbench.operations.choices import Choices
 from hpcbench.operations.collect import store
 from hpcbench.operations.planning import Ask, Planned, Scope, confirm, plan_for_slurm
 from hpcbench.records.cells import suffix_of
-from hpcbench.records.journal import Journal
+from hpcbench.records.journal import Journal, runs_of
 from hpcbench.records.ledger import read_ledger
 from hpcbench.records.manifest import Manifest
 from hpcbench.records.run_folder import Base, RunFolder
@@ -34,7 +35,7 @@ class Rounds:
     settings: Settings
 
     def plan(
-        self, rounds: Iterable[Round], standing: Standing, *, dry_run: bool = False
+        self, rounds: Iterable[Round], state: AcceptanceState, *, dry_run: bool = False
     ) -> list[tuple[Round, Planned]]:
         planned: list[tuple[Round, Planned]] = []
         for one in rounds:
@@ -42,14 +43,24 @@ class Rounds:
             console.progress(one_line(f"{_WORDS[one.purpose]} {compress(one.nodes)}{what}.", 600))
             name = self._free_name(one, {other.manifest.run for _, other in planned})
             try:
-                made = plan_for_slurm(self.base, *self._request(one, standing), name, dry_run=dry_run)
+                made = plan_for_slurm(self.base, *self._request(one, state), name, dry_run=dry_run)
+                if self._changed_work(made.manifest) and (peers := _healthy(one, state)[:FEWEST_PEERS]):
+                    # The sweep's rates say nothing of work that a release has changed.
+                    one = replace(one, nodes=one.nodes.union(peers))
+                    made = plan_for_slurm(self.base, *self._request(one, state), name, dry_run=dry_run)
             except UserError as error:
-                if not standing.trials:
+                if not state.runs:
                     raise
                 # They stay as they are, which the document says, and the other nodes go on.
                 console.warn(f"{compress(one.nodes)} cannot be tested now: {error}")
                 continue
-            self._require_the_same_work(made.manifest)
+            if changed := [
+                name for name, by_release in self._changed_work(made.manifest).items() if not by_release
+            ]:
+                raise UserError(
+                    f'{", ".join(changed)} is not what it was in the first run of "{self.journal.name}", so the '
+                    "numbers cannot mix. Restore the suite, or begin another acceptance."
+                )
             planned.append((one, made))
         return planned
 
@@ -82,17 +93,16 @@ class Rounds:
             store(self.base, run, gather(run))
             self.journal.note("ended", id=id)
 
-    def _request(self, one: Round, standing: Standing) -> tuple[Choices, Scope]:
+    def _request(self, one: Round, state: AcceptanceState) -> tuple[Choices, Scope]:
         choices, scope = self.settings.choices, Scope(partition=self.settings.partition, each_node=True)
-        if not standing.trials:
+        if not state.runs:
             return choices, scope
-        sweep = standing.trials[sweep_among(standing.trials)]
+        sweep = state.runs[sweep_among(state.runs)]
         larger = one.purpose == "sweep" and len(one.nodes) > len(sweep.done)
-        doubtful = {node for case in standing.standing_cases for node in case.blamed_nodes}
-        healthy = [node for node in standing.tested_at if node not in doubtful | one.nodes]
+        healthy = _healthy(one, state)
         work = {"select": sorted(one.benchmarks)}
         if one.purpose == "sweep":
-            work = {"exclude": [*choices.suite.exclude, *([] if larger else sorted(standing.fleet_wide))]}
+            work = {"exclude": [*choices.suite.exclude, *([] if larger else sorted(state.fleet_wide))]}
         return choices.changed(nodelist=compress(one.nodes), **work), replace(
             scope, retests="" if larger else sweep.results.info.run_id, partners=tuple(healthy)
         )
@@ -105,22 +115,28 @@ class Rounds:
             name for name in names if name not in taken and not self.base.folder_for(name).path.exists()
         )
 
-    def _require_the_same_work(self, manifest: Manifest) -> None:
-        """Otherwise its nodes would have no peers, and pass unjudged."""
+    def _changed_work(self, manifest: Manifest) -> dict[str, bool]:
+        """The rows that are not the first run's, each with whether a release changed it, and not the user."""
 
-        def work(of: Manifest) -> dict[str, tuple[object, ...]]:
+        def work(of: Manifest) -> dict[str, tuple[int, dict[str, Any]]]:
             return {
                 row.benchmark + suffix_of(row.matrix): (row.identity["version"], row.identity["options"])
                 for row in of.rows
             }
 
-        if first := next(iter(runs_of(self.base, self.journal).values()), None):
-            before = work(first.manifest)
-            if changed := [name for name, now in work(manifest).items() if before.get(name) != now]:
-                raise UserError(
-                    f'{", ".join(changed)} is not what it was in the first run of "{self.journal.name}", so the '
-                    "numbers cannot mix. Restore the suite, or begin another acceptance."
-                )
+        first = next(iter(runs_of(self.base, self.journal).values()), None)
+        before = work(first.manifest if first else manifest)
+        # A release raises a workload's version, or gives a row an option that did not exist.
+        return {
+            name: name in before and (before[name][0] != version or before[name][1].items() < options.items())
+            for name, (version, options) in work(manifest).items()
+            if before.get(name) != (version, options)
+        }
+
+
+def _healthy(one: Round, state: AcceptanceState) -> list[str]:
+    doubtful = {record.node for record in state.fold.open_records}
+    return [node for node in state.tested_at if node not in doubtful | one.nodes]
 
 
 def _has_begun(run: RunFolder) -> bool:

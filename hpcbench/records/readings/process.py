@@ -35,6 +35,9 @@ PROCESS = (
     # The counted windows, and the share of them that took over 1.5 times the median.
     Reading("timed_windows", "timed windows"),
     Reading("stall_pct", "windows that stalled", "%", worse="higher", ordinary_gap=1),
+    Reading("window_scatter_pct", "scatter of its windows", "%"),
+    # Only where a window near the end stalled.
+    Reading("median_sag_pct", "sag between medians", "%"),
     Reading("launching_pct", "host launching steps", "%"),
     Reading("host_bound_pct", "GPU idle, waiting for the host", "%", worse="higher", ordinary_gap=10),
     # How it was bound, in words; then the CPUs that it could run on, and where its memory came from.

@@ -5,27 +5,27 @@ from dataclasses import asdict
 from typing import Any
 
 from hpcbench.report.acceptance.summary import Acceptance, NodeResult
-from hpcbench.report.acceptance.words import case_line, happening_line
+from hpcbench.report.acceptance.words import event_line, finding_line
 from hpcbench.report.formats import junit
 from hpcbench.report.formats.tabular import csv_of, without_nan
 from hpcbench.report.text.verdict_text import clause_json
 
 
 def as_json(accepted: Acceptance) -> Any:
-    states = {id(case.finding): case.state for case in accepted.cases}
     return without_nan(
         {
             "name": accepted.name,
             "passed": accepted.passed,
             "hostlist": accepted.hostlist,
             "watchlist": accepted.verdict.watchlist,
-            "findings": [asdict(it) | {"state": states.get(id(it))} for it in accepted.findings],
+            "findings": [asdict(it) for it in accepted.findings],
+            "limits": [asdict(limit) for limit in accepted.verdict.limits],
             "clauses": [clause_json(clause) for clause in accepted.verdict.clauses],
             "runs": [run.info.name for run in accepted.runs],
             "report": str(accepted.report),
             "caveats": accepted.caveats,
             "nodes": [_node(node) for node in accepted.nodes],
-            "fleet_history": [asdict(happening) for happening in accepted.fleet_history],
+            "fleet_history": [asdict(event) for event in accepted.fleet_history],
             "versions": accepted.versions,
         }
     )
@@ -42,7 +42,7 @@ def _node(node: NodeResult) -> dict[str, Any]:
         "tested": node.tested,
         "reason": node.reason,
         "gpus": [{"device": number, **asdict(gpu)} for number, gpu in sorted(node.gpus.items())],
-        "history": [asdict(happening) for happening in node.history],
+        "history": [asdict(event) for event in node.history],
     }
 
 
@@ -59,7 +59,7 @@ def csv_text(accepted: Acceptance) -> str:
             " ".join(gpu.serial or "-" for gpu in gpus),
             " ".join(gpu.uuid or "-" for gpu in gpus),
             " | ".join([*findings.get(node.name, ()), *filter(None, [node.reason])]),
-            " | ".join(f"{it.time} {happening_line(it)}" for it in node.history),
+            " | ".join(f"{it.time} {event_line(it)}" for it in node.history),
         ]
         for node in accepted.nodes
         for gpus in [[gpu for _, gpu in sorted(node.gpus.items())]]
@@ -83,7 +83,7 @@ def junit_xml(accepted: Acceptance) -> bytes:
 
 def _findings_by_node(accepted: Acceptance) -> dict[str, list[str]]:
     lines: dict[str, list[str]] = {}
-    for case in accepted.cases:
-        for node in case.blamed_nodes:
-            lines.setdefault(node, []).append(case_line(case))
+    for finding in accepted.standing:
+        for node in accepted.blamed_by(finding):
+            lines.setdefault(node, []).append(finding_line(finding))
     return lines

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from hpcbench.analysis.acceptance.case import Case
-from hpcbench.analysis.acceptance.standing import Happening, Standing, Status
-from hpcbench.analysis.acceptance.trial import FLEET, GpuIdentity
 from hpcbench.analysis.finding import Finding
+from hpcbench.analysis.history.acceptance import AcceptanceState, HistoryEvent, Status
+from hpcbench.analysis.history.run_coverage import FLEET, GpuIdentity
 from hpcbench.analysis.verdict import Verdict
 from hpcbench.cluster.hostlist import compress, expand
 from hpcbench.inputs.units import plural
@@ -24,7 +23,7 @@ class NodeResult:
     # Why it is untested.
     reason: str | None
     gpus: dict[int, GpuIdentity]
-    history: list[Happening]
+    history: list[HistoryEvent]
 
 
 @dataclass(frozen=True)
@@ -42,11 +41,11 @@ class Acceptance:
     # The HTML file. Its JSON and CSV lie beside it.
     report: Path
     verdict: Verdict
-    # The fails and watches that stand, each with what its retest showed.
-    cases: list[Case]
     nodes: list[NodeResult]
+    # Those that a finding lies in.
+    accused: set[str]
     # What befell switches, links and the fleet as a whole.
-    fleet_history: list[Happening]
+    fleet_history: list[HistoryEvent]
     runs: list[RunSummary]
     references: tuple[str, ...]
     # Such as "tiny": why it says nothing of the hardware's speed.
@@ -67,8 +66,17 @@ class Acceptance:
     @property
     def gaps(self) -> list[Finding]:
         """What was not tested or not judged, and the judge's other notes."""
-        followed = {id(case.finding) for case in self.cases}
-        return [finding for finding in self.findings if id(finding) not in followed]
+        return [finding for finding in self.findings if not finding.state]
+
+    @property
+    def standing(self) -> list[Finding]:
+        """The fails and watches that are open."""
+        return [finding for finding in self.findings if finding.state]
+
+    def blamed_by(self, finding: Finding) -> list[str]:
+        """A switch's or a link's fault is no node's. Nodes that are slow together are each slow."""
+        shared = finding.part in ("leaf", "rail", "link")
+        return [] if shared else [it for it in finding.nodes if it in self.accused]
 
     @property
     def versions(self) -> dict[str, str]:
@@ -86,39 +94,39 @@ class Acceptance:
         counts = Counter[str](node.status for node in self.nodes)
         words = [f"{counts['passed']:,} of {plural(len(self.nodes), 'node')} passed"]
         words += [f"{counts[status]:,} {status}" for status in ("failed", "untested") if counts[status]]
-        shared = sum(case.fails and not case.blamed_nodes for case in self.cases)
+        shared = sum(it.level == "fail" and not self.blamed_by(it) for it in self.standing)
         words += [f"{plural(shared, 'fault')} beyond any one node"] if shared else []
         return ", ".join(words) + "."
 
 
-def summarise(name: str, standing: Standing, report: Path, references: tuple[str, ...]) -> Acceptance:
-    statuses, reasons = standing.statuses(), standing.untested()
-    rows = [row for trial in standing.trials for row in trial.results.rows]
+def summarise(name: str, state: AcceptanceState, report: Path, references: tuple[str, ...]) -> Acceptance:
+    statuses, reasons = state.statuses(), state.untested()
+    rows = [row for run in state.runs for row in run.results.rows]
     return Acceptance(
         name=name,
         written=datetime.now(UTC).isoformat(timespec="seconds"),
         report=report,
-        verdict=standing.verdict(),
-        cases=standing.standing_cases,
+        verdict=state.verdict(),
         nodes=[
             NodeResult(
                 node,
                 statuses[node],
-                standing.tested_at.get(node),
+                state.tested_at.get(node),
                 reasons[node] if statuses[node] == "untested" else None,
-                standing.gpus.get(node, {}),
-                standing.history.get(node, []),
+                state.gpus.get(node, {}),
+                state.history.get(node, []),
             )
             for node in expand(compress(statuses))
         ],
-        fleet_history=standing.history.get(FLEET, []),
+        accused={record.node for record in state.fold.open_records},
+        fleet_history=state.history.get(FLEET, []),
         runs=[
             RunSummary(
-                trial.results.info,
-                compress(trial.subjects),
-                [] if trial.in_full else list(dict.fromkeys(row.family for row in trial.results.rows)),
+                run.results.info,
+                compress(run.subjects),
+                [] if run.in_full else list(dict.fromkeys(row.family for row in run.results.rows)),
             )
-            for trial in standing.trials
+            for run in state.runs
         ],
         references=references,
         caveats=[caveat for caveat in caveats(rows) if caveat != "incomplete"],

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from hpcbench.analysis.acceptance.case import Case
-from hpcbench.analysis.acceptance.standing import Happening
 from hpcbench.analysis.finding import Finding
+from hpcbench.analysis.history.acceptance import HistoryEvent
 from hpcbench.analysis.sentences import place_of
 from hpcbench.cluster.hostlist import compress
 from hpcbench.report.acceptance.summary import Acceptance
@@ -15,7 +14,8 @@ from hpcbench.report.text.terminal import section
 from hpcbench.report.words import one_line
 
 STATES = {
-    "open": "not tested again",
+    "open": "not settled by a retest",
+    "repaired": "repaired, and not tested since",
     "confirmed": "confirmed by a retest",
     "intermittent": "intermittent: a retest did not repeat it",
 }
@@ -31,9 +31,8 @@ EVENTS = {
 }
 
 
-def case_line(case: Case) -> str:
-    finding = case.finding
-    return f"{finding.level}: {place_of(finding)}: {finding.message} ({STATES[case.state]})"
+def finding_line(finding: Finding) -> str:
+    return f"{finding.level}: {place_of(finding)}: {finding.message} ({STATES[finding.state or 'open']})"
 
 
 def remark_line(finding: Finding) -> str:
@@ -41,10 +40,10 @@ def remark_line(finding: Finding) -> str:
     return f"{place}: {finding.message}" if place else finding.message
 
 
-def happening_line(happening: Happening) -> str:
-    place = f"{place_of(happening.finding)}: " if happening.finding else ""
-    run = f" in {happening.run}" if happening.run else ""
-    return f"{EVENTS[happening.event]}{run}: {place}{happening.message}"
+def event_line(event: HistoryEvent) -> str:
+    place = f"{place_of(event.finding)}: " if event.finding else ""
+    run = f" in {event.run}" if event.run else ""
+    return f"{EVENTS[event.event]}{run}: {place}{event.message}"
 
 
 def terminal_text(accepted: Acceptance, base_words: Sequence[str]) -> str:
@@ -56,7 +55,7 @@ def terminal_text(accepted: Acceptance, base_words: Sequence[str]) -> str:
     return "\n".join(
         [
             f"{word}  {one_line(accepted.name)}{caveats}: {accepted.headline}",
-            *section("Findings", [line for case in accepted.cases for line in _case_lines(case)]),
+            *section("Findings", [line for it in accepted.standing for line in _finding_lines(it)]),
             *section("Not covered, and remarks", [one_line(gap, 700) for gap in gaps]),
             *section("Next", list(_next_steps(accepted, base_words))),
             f"\nDocument: {accepted.report}, with .json and .csv beside it",
@@ -64,10 +63,10 @@ def terminal_text(accepted: Acceptance, base_words: Sequence[str]) -> str:
     )
 
 
-def _case_lines(case: Case) -> Iterator[str]:
-    yield one_line(case_line(case), 10**6)
-    if case.finding.action:
-        yield f"  {one_line(case.finding.action, 10**6)}"
+def _finding_lines(finding: Finding) -> Iterator[str]:
+    yield one_line(finding_line(finding), 10**6)
+    if finding.action:
+        yield f"  {one_line(finding.action, 10**6)}"
 
 
 def _next_steps(accepted: Acceptance, base_words: Sequence[str]) -> Iterator[str]:
@@ -79,7 +78,11 @@ def _next_steps(accepted: Acceptance, base_words: Sequence[str]) -> Iterator[str
         accepted.name,
     ]
     failed = {node.name for node in accepted.nodes if node.status == "failed"}
-    failed |= {case.finding.switch for case in accepted.cases if case.fails and case.finding.switch}
+    failed |= {
+        it.switch
+        for it in accepted.standing
+        if it.level == "fail" and it.switch and not accepted.blamed_by(it)
+    }
     if failed:
         yield f"Once they are repaired: {shlex.join([*again[:2], '--repaired', compress(failed), *again[2:]])}"
     if any(finding.kind == "left_out" for finding in accepted.gaps):

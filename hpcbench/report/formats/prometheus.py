@@ -10,22 +10,23 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from hpcbench.analysis.finding import LEVELS, Finding
-from hpcbench.analysis.history.node_states import node_states
-from hpcbench.report.node_status import STATES, STATUSES
+from hpcbench.report.node_status import STATUSES
 
 if TYPE_CHECKING:
     from hpcbench.analysis.verdict import Verdict
+    from hpcbench.report.nodes_view import NodesView
     from hpcbench.results.model import Results
 
 Sample = tuple[Mapping[str, object], float]
 
 
-def run_metrics(results: "Results", verdict: "Verdict") -> str:
+def run_metrics(results: "Results", verdict: "Verdict", standing: "NodesView") -> str:
+    """With every node's standing, so that a run on a few clears no alert on the others."""
     info = results.info
     # Files of several partitions or suites may lie side by side, and their series must differ.
     common = {"cluster": info.cluster, "partition": info.partition, "suite": info.suite.rpartition("/")[2]}
-    states = node_states(results.hosts, results.groups["hosts"]["n"].values, verdict.findings)
-    status = {node: STATES[state].status for node, state in zip(results.hosts, states, strict=True)}
+    # What this run alone found, such as a job that was lost, beside all that is open.
+    findings = [*standing.verdict.findings, *(it for it in verdict.findings if not it.opened)]
     gauges: dict[str, tuple[str, Iterable[Sample]]] = {
         "run_timestamp_seconds": (
             "When the run was started.",
@@ -33,11 +34,8 @@ def run_metrics(results: "Results", verdict: "Verdict") -> str:
         ),
         "run_info": ("The run's name.", [({"run": info.name}, 1)]),
         "run_passed": ("1 if the run passed.", [({}, verdict.passed)]),
-        "node_status": (
-            "1 for the status that the node has.",
-            (({"node": node, "status": one}, one == its) for node, its in status.items() for one in STATUSES),
-        ),
-        **_finding_gauges(verdict.findings),
+        **_node_gauges(standing),
+        **_finding_gauges(findings),
         "rate": (
             "A benchmark's rate, in its unit.",
             (({"benchmark": row.name, "unit": row.unit}, row.perf) for row in results.rows),
@@ -45,6 +43,40 @@ def run_metrics(results: "Results", verdict: "Verdict") -> str:
         "node_rate": ("A node's rate, or its slowest GPU's.", _node_rates(results)),
     }
     return _text("hpcbench", gauges, common)
+
+
+def nodes_metrics(standing: "NodesView") -> str:
+    gauges = {
+        "unreadable_runs": ("The runs whose findings are not known.", [({}, len(standing.unreadable))]),
+        **_node_gauges(standing),
+    }
+    for cluster, findings in standing.findings.items():
+        for name, (meaning, samples) in _finding_gauges(findings).items():
+            own = [({**labels, "cluster": cluster}, value) for labels, value in samples]
+            gauges[name] = meaning, [*gauges.get(name, ("", ()))[1], *own]
+    return _text("hpcbench", gauges, {"partition": standing.partition or ""})
+
+
+def _node_gauges(standing: "NodesView") -> dict[str, tuple[str, Iterable[Sample]]]:
+    nodes = standing.nodes
+    return {
+        "node_status": (
+            "1 for the status that the node has.",
+            (
+                ({"node": it.name, "status": one, "cluster": it.cluster}, one == it.status)
+                for it in nodes
+                for one in STATUSES
+            ),
+        ),
+        "node_tested_timestamp_seconds": (
+            "When the run that last tested the node was started.",
+            (
+                ({"node": it.name, "cluster": it.cluster}, datetime.fromisoformat(it.tested).timestamp())
+                for it in nodes
+                if it.tested
+            ),
+        ),
+    }
 
 
 def health_metrics(node: str, findings: Sequence[Finding], time: float) -> str:
@@ -58,6 +90,7 @@ def health_metrics(node: str, findings: Sequence[Finding], time: float) -> str:
 
 def _finding_gauges(findings: Sequence[Finding]) -> dict[str, tuple[str, Iterable[Sample]]]:
     """Messages are left out, since each new wording would be a new series."""
+    findings = [it for it in findings if it.state != "waived"]
     names = ("level", "kind", "part", "node", "device", "rail", "switch")
     places = Counter(
         (it.level, it.kind, it.part, node, it.device, it.rail, it.switch)

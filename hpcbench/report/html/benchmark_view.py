@@ -8,6 +8,7 @@ from typing import Any
 from markupsafe import Markup
 
 from hpcbench.analysis.finding import Finding
+from hpcbench.analysis.verdict import PeerLimit
 from hpcbench.records.readings import Reading
 from hpcbench.report.html import charts
 from hpcbench.report.peer_figures import PeerFigures, PeerTable
@@ -51,8 +52,13 @@ class BenchmarkView:
     def strip(self) -> Markup | None:
         return charts.strip(self.standings.rates.get(self.position))
 
+    @property
+    def limits(self) -> list[PeerLimit]:
+        found = (figures.get(self.position) for figures in (self.standings.rates, self.standings.ranks))
+        return [limit for figures in found if figures for limit in figures.limits]
+
     def count(self, level: str) -> int:
-        return sum(finding.level == level for finding in self.findings)
+        return sum(finding.level == level and finding.kind != "interrupted" for finding in self.findings)
 
     @cached_property
     def floors(self) -> list[Floor]:

@@ -36,7 +36,7 @@ def strip(figures: PeerFigures | None) -> Markup | None:
     """The spread in a table's cell, on one scale for all rows."""
     if not figures or len(figures.values) < 2:
         return None
-    gaps = figures.values / figures.median - 1
+    gaps = figures.values / figures.usual - 1
     sound = gaps if figures.accused.all() else gaps[~figures.accused]
 
     def across(gap: float) -> str:
@@ -45,7 +45,7 @@ def strip(figures: PeerFigures | None) -> Markup | None:
     alarms = dict.fromkeys(map(across, np.sort(gaps[figures.accused])[:12]))
     return Markup(
         f'<svg class="strip" height="16" role="img"><title>From {gaps.min():+.1%} to {gaps.max():+.1%} of the '
-        f'median</title><line class="grid" x2="100%" y1="8" y2="8"/>'
+        f'{_usual_word(figures)}</title><line class="grid" x2="100%" y1="8" y2="8"/>'
         f'<line class="range" x1="{across(sound.min())}" x2="{across(sound.max())}" y1="8" y2="8"/>'
         f'<line class="median" x1="{across(0)}" x2="{across(0)}" y1="2" y2="14"/>'
         + "".join(f'<svg x="{x}" y="8"><path class="alarm" d="M-5-4H5L0 5z"/></svg>' for x in alarms)
@@ -56,20 +56,28 @@ def strip(figures: PeerFigures | None) -> Markup | None:
 def spread(figures: PeerFigures | None, noun: str, what: str = "Spread", floor: float = 0) -> Panel | None:
     if not figures or len(figures.values) < 2:
         return None
-    values, marks = figures.values, (figures.median, floor or figures.median)
+    # Where slots have limits of their own, the table beneath the chart gives them.
+    least = floor or (figures.limits[0].limit if len(figures.limits) == 1 else 0)
+    values, marks = figures.values, (figures.usual, least or figures.usual)
     x = linear(figures.unit, min(values.min(), *marks) * 0.99, max(values.max(), *marks) * 1.01)
     title = f"{what} over {plural(len(values), noun)}"
     chart = _dot_plot(figures, title, x) if len(values) <= _MOST_DOTS else _histogram(figures, title, x, noun)
-    chart.upright(figures.median, "median", "median", "start" if figures.median >= floor else "end")
-    if floor:
-        chart.upright(floor, "floor", "limit", "end" if figures.median >= floor else "start")
+    chart.upright(figures.usual, _usual_word(figures), "median", "start" if figures.usual >= least else "end")
+    if least:
+        chart.upright(
+            least, "floor" if floor else "limit", "limit", "end" if figures.usual >= least else "start"
+        )
     meaning = "under the floor" if floor else "named in a finding"
     return Panel(title, chart.markup(), [("alarm", meaning)] * bool(figures.accused.any()))
 
 
+def _usual_word(figures: PeerFigures) -> str:
+    return "standard" if figures.limits else "median"
+
+
 def _tip(figures: PeerFigures, which: int) -> str:
     value = float(figures.values[which])
-    gap = f" ({change(value / figures.median)})" if figures.median else ""
+    gap = f" ({change(value / figures.usual)})" if figures.usual else ""
     return f"{place_name(*figures.place(which))}: {figure(value)} {figures.unit}{gap}"
 
 

@@ -71,14 +71,14 @@ class NodeSheets:
             marks = standings.marks[at, :, :-1] if by_gpu else standings.marks[at, :, -1:]
             rates = standings.rates.get(at)
             values = self._spread(rates, marks.shape[1])
-            median = rates.median if rates else np.nan
+            median = rates.usual if rates else np.nan
             if not rates and row.name in jobs:
                 values[:, 0], median = jobs[row.name]
             tables.rates(label, values, median, marks)
             if ranks := standings.ranks.get(at):
                 by_rank = standings.marks[at, :, :-1] % FAILED
                 tables.rates(
-                    Label("each rank", indented=True), self._spread(ranks, len(parts)), ranks.median, by_rank
+                    Label("each rank", indented=True), self._spread(ranks, len(parts)), ranks.usual, by_rank
                 )
             for name in [name for name in row.metrics if name in own][:_MOST_OWN_READINGS]:
                 reading = self._results.reading(name, row.name)

@@ -27,7 +27,7 @@ from hpcbench.report.html.node_tables import shortened
 from hpcbench.report.html.tiles import MOST_DETAILED
 from hpcbench.report.node_status import STATES
 from hpcbench.report.text.terminal import link_of
-from hpcbench.report.text.verdict_text import details_of
+from hpcbench.report.text.verdict_text import details_of, limit_title, place_name
 from hpcbench.results.site_folder import slug
 
 ASSETS = ("style.css", "tables.js")
@@ -92,11 +92,23 @@ def _environment() -> jinja2.Environment:
             words.outcome_words,
         ),
         *(words.outcomes_of, words.per, words.per_in_full, words.place_of, words.share, links.first_of),
-        *(compress, details_of, hardware_words, nameless, link_of, plural, printable, shortened, slug),
+        *(
+            compress,
+            details_of,
+            hardware_words,
+            limit_title,
+            nameless,
+            link_of,
+            plural,
+            printable,
+            shortened,
+            slug,
+        ),
     )
     environment.filters |= {helper.__name__: helper for helper in filters}
     environment.tests["known"] = math.isfinite
     environment.globals |= {"FLAGS": FLAGS, "STATES": STATES, "version": __version__, "asset": asset}
+    environment.globals["place_name"] = place_name
     environment.globals |= {"QUALIFYING": QUALIFYING, "READINGS": READINGS, "MOST_DETAILED": MOST_DETAILED}
     return environment
 

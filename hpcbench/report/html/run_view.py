@@ -8,8 +8,9 @@ from markupsafe import Markup
 
 from hpcbench.analysis.compare.ranking import ORDER, category
 from hpcbench.analysis.finding import Finding
-from hpcbench.analysis.history.digest import digest_of
+from hpcbench.analysis.history.digest import Digest, digest_of, hardware_of, labels_of
 from hpcbench.analysis.judge.diagnose import diagnose
+from hpcbench.analysis.judge.observed import Observed
 from hpcbench.analysis.verdict import Verdict
 from hpcbench.report.html import pages
 from hpcbench.report.html.benchmark_view import BenchmarkView
@@ -18,13 +19,17 @@ from hpcbench.report.html.links import Links
 from hpcbench.report.html.tiles import tiles
 from hpcbench.report.matrix_view import MatrixView, matrix_views
 from hpcbench.report.peer_figures import PeerTable
-from hpcbench.report.text.verdict_text import headline, retest_command
+from hpcbench.report.text.verdict_text import headline, repair_command, retest_command
 from hpcbench.report.words import failures_by_cause
 from hpcbench.results.model import CAVEATS, Results
 from hpcbench.results.scaling import scaling_curves
 from hpcbench.results.score import totals
 
 _WITHOUT_ITS_SWEEP = "It retests a run that is not here, so its nodes have no healthy peers to be judged by."
+
+
+def _is_on_flags(finding: Finding) -> bool:
+    return finding.kind == "remark" and finding.part == "fleet"
 
 
 class RunView:
@@ -43,22 +48,21 @@ class RunView:
         self.sweep, self.references = sweep and sweep.info, references
         self.verdict = verdict = verdict or diagnose(results, sweep=sweep)
         self.total = totals(results.rows)
-        self.standings = PeerTable(results, verdict.findings, sweep)
+        self.standings = PeerTable(results, verdict, sweep)
         self.tiles = tiles(self.standings, verdict.findings)
         self.tile_counts = Counter(tile.state for tile in self.tiles)
-        state = "unfinished" if self.total.unfinished else "pass" if verdict.passed else "fail"
+        state = "pass" if verdict.passed else "incomplete" if verdict.incomplete else "fail"
+        state = "unfinished" if self.total.unfinished else state
         unjudged = state == "pass" and bool(self.info.retests) and not sweep
-        self.digest = digest_of(
-            results,
-            verdict.findings,
-            [tile.state for tile in self.tiles],
-            self.standings.lowest_shares(),
-            state="unjudged" if unjudged else state,
-            headline=_WITHOUT_ITS_SWEEP if unjudged else headline(verdict),
-            retest=bool(sweep or self.info.retests),
+        self.state = "unjudged" if unjudged else state
+        self.headline = _WITHOUT_ITS_SWEEP if unjudged else headline(verdict)
+        self.hardware, self.labels = (
+            hardware_of(results),
+            labels_of(results, bool(sweep or self.info.retests)),
         )
-        self.labels = self.digest.labels
-        self.retest = retest_command(results, verdict)
+        self.retest, self.repair = retest_command(results, verdict), repair_command(verdict)
+        # How many nodes share a page of a site.
+        self.nodes_per_page = 1
         self.benchmarks = self._benchmarks()
         # Set once the nodes' sheets are made, since their size decides where each lies.
         self.node_link: Callable[[str], str] = lambda host: ""
@@ -72,6 +76,18 @@ class RunView:
         ]
         self.quiet_flags = {*self.common_flags, *labelled}
 
+    def digest(self, observed: Observed) -> Digest:
+        return digest_of(
+            self.results,
+            observed,
+            self.verdict.findings,
+            [tile.state for tile in self.tiles],
+            self.standings.lowest_shares(),
+            state=self.state,
+            headline=self.headline,
+            retest="retest" in self.labels,
+        )
+
     def _benchmarks(self) -> list[BenchmarkView]:
         rows = self.results.rows
         curves = {row.name: curve for curve in scaling_curves(rows) for row in curve}
@@ -79,8 +95,8 @@ class RunView:
             row.name: BenchmarkView(self.standings, at, [], curves.get(row.name))
             for at, row in enumerate(rows)
         }
-        for finding in self.verdict.findings:
-            for name in finding.benchmarks if finding.level != "note" else ():
+        for finding in self.verdict.at("fail") + self.verdict.at("watch"):
+            for name in finding.benchmarks:
                 if name in views:
                     views[name].findings.append(finding)
         return sorted(views.values(), key=lambda view: ORDER.index(category(view.row)))
@@ -119,14 +135,21 @@ class RunView:
         """In the order in which they lead the page."""
         verdict = self.verdict
         not_judged = set(map(id, verdict.not_judged))
-        groups = {"Fail": verdict.at("fail"), "Watch": verdict.at("watch"), "Not judged": verdict.not_judged}
-        groups["Notes"] = [finding for finding in verdict.at("note") if id(finding) not in not_judged]
+        groups = {
+            "Not tested" if verdict.incomplete else "Fail": verdict.at("fail"),
+            "Watch": verdict.at("watch"),
+        }
+        groups |= {"Waived": verdict.waived, "Not judged": verdict.not_judged}
+        groups["Notes"] = [
+            it for it in verdict.at("note") if id(it) not in not_judged and not _is_on_flags(it)
+        ]
         return {title: findings for title, findings in groups.items() if findings}
 
     @property
     def notes(self) -> list[str]:
         """The verdict's remarks on flags, but for those that the page has said once for all rows."""
-        return [note for note in self.verdict.remarks if note.partition(" ")[0] not in self.quiet_flags]
+        remarks = (it.message for it in self.verdict.findings if _is_on_flags(it))
+        return [note for note in remarks if note.partition(" ")[0] not in self.quiet_flags]
 
     @cached_property
     def errors(self) -> dict[str, list[Markup]]:

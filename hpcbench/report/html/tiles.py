@@ -27,7 +27,7 @@ class Tile:
 
 def tiles(standings: PeerTable, findings: Sequence[Finding]) -> list[Tile]:
     results, hosts = standings.results, standings.results.hosts
-    states = node_states(hosts, results.groups["hosts"]["n"].values, findings)
+    states = node_states(hosts, results.groups["hosts"]["n"].values.sum(axis=0).tolist(), findings)
     worst, devices = worst_by_node(findings), _devices(standings, findings)
     return [
         Tile(host, state, detail_of(worst.get(host), state), devices.get(host, ()))
@@ -41,6 +41,7 @@ def detail_of(finding: Finding | None, state: str) -> str:
     names = finding.benchmarks if finding.kind not in _OF_THE_PART else ()
     where = f" in {names[0]}" + f" and {len(names) - 1} more" * (len(names) > 1) if names else ""
     owner = "" if blames_its_nodes(finding) else f"{finding.part}: "
+    owner = "waived: " if state == "waived" else owner
     return f"{owner}{_OF_THE_PART.get(finding.kind) or finding.kind.replace('_', ' ')}{where}"
 
 
@@ -60,7 +61,9 @@ def _devices(standings: PeerTable, findings: Sequence[Finding]) -> dict[str, lis
         }
         for host, own, bads in zip(results.hosts, seen.tolist(), failed.tolist(), strict=True)
     }
-    for finding in (it for it in findings if it.level != "note" and it.part == "gpu"):
+    for finding in (
+        it for it in findings if it.level != "note" and it.part == "gpu" and it.state != "waived"
+    ):
         for own in (found[node] for node in finding.nodes if node in found and finding.device is not None):
             assert finding.device is not None
             own[finding.device] = own.get(finding.device) or finding.level

@@ -1,7 +1,7 @@
 """The verdict as text and as JSON, and the command that tests its doubtful nodes again."""
 
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -11,10 +11,9 @@ import click
 from hpcbench.analysis.finding import NODE_PARTS, Evidence, Finding
 from hpcbench.analysis.judge.contract.clause import Clause
 from hpcbench.analysis.sentences import amount, note_line, place_of
-from hpcbench.analysis.verdict import Verdict
+from hpcbench.analysis.verdict import PeerLimit, Verdict
 from hpcbench.cluster.hostlist import compress
 from hpcbench.inputs.units import plural
-from hpcbench.records.outcomes import Outcome
 from hpcbench.records.readings import READINGS
 from hpcbench.report.formats.tabular import without_nan
 from hpcbench.report.text.terminal import section, title_of
@@ -40,7 +39,9 @@ def headline(verdict: Verdict) -> str:
     every = "Every"
     if verdict.too_large:
         every = f"{plural(len(verdict.too_large), 'cell')} of a matrix ran out of memory. Every other"
-    if not verdict.judged:
+    if verdict.waived:
+        rest = f"Nothing fails but {plural(len(verdict.waived), 'waived finding')}."
+    elif not verdict.judged:
         rest = f"{every} process ended well. Speed was not judged."
     else:
         judged = plural(len(verdict.judged), "judged benchmark")
@@ -50,26 +51,35 @@ def headline(verdict: Verdict) -> str:
 
 
 def _reasons(verdict: Verdict) -> list[str]:
-    counts: Counter[str] = Counter()
-    for failure in verdict.failures:
-        counts[failure.kind] += failure.count
     parts: Counter[str] = Counter()
+    nodes: dict[str, set[str]] = defaultdict(set)
     for it in verdict.at("fail"):
-        if it.nature != "circumstance" and it.kind != "crash":
+        if it.nature == "circumstance":
+            parts[it.kind] += 1
+            nodes[it.kind].update(it.nodes)
+        elif it.kind != "crash" or not verdict.failed_processes:
             parts[it.part] += len(it.nodes) if it.part in ("node", "nic") else 1
-    unjudged = [it for it in verdict.at("fail") if it.kind == "not_measured"]
     phrases = [
         *((parts[part], f"faulty {noun}", "") for part, noun in _NOUNS.items()),
         (parts["storage"], "fault", " of the storage"),
         (parts["fleet"], "fault", " of the whole fleet"),
-        (sum(counts[outcome] for outcome in Outcome if outcome.failed), "failed process", ""),
-        (counts["left_out"], "node", " left out"),
-        (counts["cached"], "storage benchmark", " served from memory"),
-        (len(unjudged) - counts["cached"] - counts["nothing_measured"], "test", " with nothing to judge"),
-        (counts["pending"] + counts["running"], "process", " unfinished"),
+        (verdict.failed_processes, "failed process", ""),
+        (len(nodes["left_out"]), "node", " left out"),
+        (parts["not_measured"], "test", " with nothing to judge"),
     ]
     reasons = [plural(count, noun) + rest for count, noun, rest in phrases if count > 0]
-    return reasons + ["nothing was measured"] * counts["nothing_measured"]
+    for kind, words in (("interrupted", "cut short or disturbed"), ("unfinished", "unfinished")):
+        where = f" on {plural(len(nodes[kind]), 'node')}" if nodes[kind] else ""
+        reasons += [f"work {words}{where}"] * bool(parts[kind])
+    return reasons
+
+
+def verdict_word(verdict: Verdict, *, incomplete: bool = False) -> str:
+    if incomplete or verdict.incomplete:
+        return click.style("INCOMPLETE", fg="yellow", bold=True)
+    return click.style(
+        "PASS" if verdict.passed else "FAIL", fg="green" if verdict.passed else "red", bold=True
+    )
 
 
 def place_name(node: str, device: int | None) -> str:
@@ -86,19 +96,37 @@ def evidence_line(evidence: Evidence) -> str:
     return f"{label}: {amount(evidence.value, evidence.unit)}{expected}"
 
 
+def to_retest(verdict: Verdict) -> list[Finding]:
+    """The findings that another run can settle. The others wait for a repair."""
+    return [
+        it
+        for it in verdict.at("fail") + verdict.at("watch")
+        if it.part in (*NODE_PARTS, "link", "leaf", "storage") and it.nodes
+        if it.state == "repaired" or (it.state == "open" and it.closes != "repair")
+    ]
+
+
+def repair_command(verdict: Verdict, base_words: Sequence[str] = ()) -> str | None:
+    unmended = [
+        it for it in verdict.at("fail") if it.state not in (None, "repaired") and it.nature != "circumstance"
+    ]
+    places = {node for it in unmended if it.part in (*NODE_PARTS, "link") for node in it.nodes}
+    places |= {it.switch for it in unmended if it.switch and it.part not in NODE_PARTS}
+    return shlex.join(["hpcbench", "nodes", "--repaired", compress(places), *base_words]) if places else None
+
+
 def retest_command(results: Results, verdict: Verdict, base_words: Sequence[str] = ()) -> str | None:
     """None for an export or an imported run, which do not say how they were started."""
-    info, parts = results.info, (*NODE_PARTS, "link", "storage")
-    doubts = [it for it in verdict.findings if it.level != "note" and it.part in parts and it.nodes]
+    info, doubts = results.info, to_retest(verdict)
     if not doubts or "options" not in results.private or "imported" in caveats(results.rows):
         return None
     words = ["hpcbench", "submit" if info.launcher == "slurm" else "run", "--retest", info.name]
     if info.launcher != "local":
         words += ["--nodelist", compress(node for it in doubts for node in it.nodes)]
     # A part that was repaired is tested in full.
-    if all(it.nature == "speed" and it.benchmarks for it in doubts):
+    if all(it.nature == "speed" and it.benchmarks and it.state != "repaired" for it in doubts):
         rows = {name for it in doubts for name in it.benchmarks}
-        if len(rows) < len(results.rows):
+        if rows < {row.name for row in results.rows}:
             words += [
                 "--select",
                 ",".join(dict.fromkeys(row.family for row in results.rows if row.name in rows)),
@@ -128,16 +156,15 @@ def verdict_json(results: Results, verdict: Verdict, retest: str | None) -> Any:
         {
             "run": results.info.name,
             "passed": verdict.passed,
+            "incomplete": verdict.incomplete,
             "hostlist": verdict.hostlist,
             "watchlist": verdict.watchlist,
             "untested": compress(verdict.untested),
             "findings": [asdict(finding) for finding in verdict.findings],
+            "limits": [asdict(limit) for limit in verdict.limits],
             "clauses": [clause_json(clause) for clause in verdict.clauses],
-            "failures": [vars(failure) for failure in verdict.failures],
-            "suspects": [vars(suspect) for own in verdict.by_node().values() for suspect in own],
             "retest": retest,
             "judged": [row.name for row in results.rows if row.name in verdict.judged],
-            "notes": verdict.notes,
         }
     )
 
@@ -145,14 +172,11 @@ def verdict_json(results: Results, verdict: Verdict, retest: str | None) -> Any:
 def verdict_text(
     results: Results, verdict: Verdict, retest: str | None, run_words: Sequence[str] | None
 ) -> str:
-    word = click.style(
-        "PASS" if verdict.passed else "FAIL", fg="green" if verdict.passed else "red", bold=True
-    )
-    noted = [note_line(it) for it in verdict.at("note") if it.nature != "circumstance"] + verdict.remarks
+    noted = [note_line(it) for it in verdict.at("note") if it.nature != "circumstance"]
     lines = [
-        f"{word}  {title_of(results)}: {headline(verdict)}",
-        *section("Failed", list(_finding_lines(verdict.at("fail")))),
-        *section("To watch", list(_finding_lines(verdict.at("watch")))),
+        f"{verdict_word(verdict)}  {title_of(results)}: {headline(verdict)}",
+        *finding_sections(verdict),
+        *section("Limits", [one_line(_limit_line(it), 700) for it in verdict.limits]),
         *section("Contract", [one_line(_clause_line(clause), 700) for clause in verdict.clauses]),
         *section("Not covered", [one_line(note_line(it), 700) for it in verdict.not_judged]),
         *section("Notes", [one_line(note, 700) for note in noted]),
@@ -172,12 +196,52 @@ def title_of_finding(finding: Finding) -> str:
 def details_of(finding: Finding) -> list[str]:
     """Its message, the evidence that this does not give, and what to do."""
     unsaid = [it for it in finding.evidence if not it.benchmark] if len(finding.evidence) > 1 else []
-    return [finding.message, *(f"- {evidence_line(it)}" for it in unsaid), *filter(None, [finding.action])]
+    lines = [*map(evidence_line, unsaid), *_measurement_lines(finding)]
+    return [finding.message, *(f"- {line}" for line in lines), *filter(None, [finding.action])]
+
+
+def _measurement_lines(finding: Finding) -> Iterator[str]:
+    """One part's latest figures, where more than one run measured it."""
+    series = defaultdict(list)
+    for it in finding.measurements:
+        series[it.benchmark, it.node, it.device, it.reading].append(it)
+    if len({key[1:3] for key in series}) == 1:
+        for (row, *_), own in list(series.items())[:3]:
+            if len({it.run for it in own}) > 1:
+                figures = (
+                    f"{amount(it.value)} in {it.run} (limit {amount(it.limit)})"
+                    for it in own[-6:]
+                    if it.limit
+                )
+                yield from (f"{row}: {words}" for words in [", ".join(dict.fromkeys(figures))] if words)
+
+
+def limit_title(limit: PeerLimit) -> str:
+    slot = "" if limit.slot is None else f"slot {limit.slot}"
+    group = ", ".join(filter(None, ("each rank" * (limit.metric != "perf"), limit.server, slot)))
+    return f"{limit.benchmark} ({group})" if group else limit.benchmark
+
+
+def _limit_line(it: PeerLimit) -> str:
+    return (
+        f"{limit_title(it)}: standard {amount(it.standard, it.unit)} among {it.count:,} in {it.run}, "
+        f"limit {amount(it.limit)} ({it.allowance:.1%} under), "
+        f"slowest {amount(it.slowest.value)} on {place_name(it.slowest.node, it.slowest.device)}"
+    )
+
+
+def finding_sections(verdict: Verdict) -> list[str]:
+    return [
+        *section("Not tested" if verdict.incomplete else "Failed", list(_finding_lines(verdict.at("fail")))),
+        *section("To watch", list(_finding_lines(verdict.at("watch")))),
+        *section("Waived", list(_finding_lines(verdict.waived))),
+    ]
 
 
 def _finding_lines(findings: list[Finding]) -> Iterator[str]:
     for finding in findings[:_IN_FULL]:
-        yield click.style(one_line(title_of_finding(finding), _LONGEST), bold=True)
+        since = f" ({finding.state}, since {finding.opened})" * (finding.state not in (None, "open"))
+        yield click.style(one_line(title_of_finding(finding) + since, _LONGEST), bold=True)
         yield from (f"  {one_line(line, 2000)}" for line in details_of(finding))
     if rest := findings[_IN_FULL:]:
         yield f"and {len(rest):,} more, which --json gives in full:"
@@ -202,9 +266,9 @@ def _next_steps(
         yield f"Watch nodes:   {one_line(verdict.watchlist, _LONGEST)}"
     if retest and words:
         yield f"Retest them:   {retest}"
-        # A retest finds its sweep by itself, but one that is moved elsewhere needs it named.
-        rest = words[1:] if results.info.retests else ["--reference", *words]
-        yield f"Then judge it: {shlex.join(['hpcbench', 'check', *rest])}"
+        yield f"Then judge it: {shlex.join(['hpcbench', 'check', *words[1:]])}"
+    if words and (repair := repair_command(verdict, words[1:])):
+        yield f"Once repaired: {one_line(repair, _LONGEST)}"
     if words and "imported" not in caveats(results.rows):
         if any(it.kind in ("crash", "wrong_answer", "interrupted") for it in verdict.at("fail")) and any(
             row.fail for row in results.rows

@@ -5,7 +5,7 @@ from functools import cached_property, partial
 from markupsafe import Markup
 
 from hpcbench.analysis.compare.ranking import ORDER, category
-from hpcbench.analysis.history.cluster_state import Cluster, OpenFinding
+from hpcbench.analysis.history.cluster import Cluster, OpenFinding
 from hpcbench.analysis.history.node_states import worst_by_node
 from hpcbench.analysis.history.trends import Track
 from hpcbench.report.html import charts, pages

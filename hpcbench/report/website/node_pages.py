@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcbench.analysis.history import node_states
-from hpcbench.analysis.history.cluster_state import Cluster
+from hpcbench.analysis.history.cluster import Cluster
 from hpcbench.analysis.history.digest import Digest
 from hpcbench.analysis.history.trends import LAPSE_DAYS
 from hpcbench.report.html import pages
@@ -40,10 +40,11 @@ def node_pages(cluster_pages: ClusterPages) -> Iterator[tuple[str, bytes]]:
         card = cluster_pages.card(it, _ROOT, brief=True)
         for node in it.finding.nodes:
             cards[node].append(card)
-    (visits, counts), latest = _history(cluster), _latest_sheets(cluster)
+    (visits, counts), latest = _history(cluster), cluster.latest_runs()
     shared = {"root": _ROOT, "cluster": cluster.name, "recent": RECENT_RUNS, "lapse_days": LAPSE_DAYS}
     for host, own, count in zip(cluster.hosts, visits, counts, strict=True):
-        context = {"state": cluster.states.get(host), "cards": cards[host], "latest": latest[host]}
+        sheets = [(run, _sheet(run, at)) for run, at in latest[host]]
+        context = {"state": cluster.states.get(host), "cards": cards[host], "latest": sheets}
         page = pages.render("node.html", host=host, visits=own, runs=count, **context, **shared)
         yield f"{slug(host)}.html", page
 
@@ -67,13 +68,3 @@ def _history(cluster: Cluster) -> tuple[list[list[_Visit]], list[int]]:
             state = node_states.STATES[arrays["state"][at]]
             visits[nodes[at]].append(_Visit(run, _sheet(run, at), state, *(it.item(at) for it in columns)))
     return visits, counts.tolist()
-
-
-def _latest_sheets(cluster: Cluster) -> dict[str, list[tuple[Digest, str]]]:
-    """By node: the runs that hold its latest figure of some benchmark, the newest first."""
-    sheets = defaultdict(list)
-    for run, holds in cluster.sources:
-        for at, host in enumerate(run.hosts):
-            if holds[cluster.history.hosts[host]]:
-                sheets[host].append((run, _sheet(run, at)))
-    return sheets

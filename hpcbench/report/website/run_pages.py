@@ -1,4 +1,4 @@
-"""The pages of one run in a site. They depend on nothing but its file, and that of the run that it retests."""
+"""The pages of one run in a site. They depend on its file, that of the run that it retests, and its verdict."""
 
 from hpcbench.report.formats.gpu_csv import gpu_csv
 from hpcbench.report.formats.tabular import as_csv
@@ -13,7 +13,7 @@ ROOT = "../../../"
 
 def run_pages(run: RunView, data_link: str) -> dict[str, bytes]:
     sheets, hosts = NodeSheets(run).render(), run.results.hosts
-    run.digest.nodes_per_page = size = nodes_per_page(sheets)
+    run.nodes_per_page = size = nodes_per_page(sheets)
     links = {host: sheet_link(host, at, size) for at, host in enumerate(hosts)}
     run.node_link = lambda host: links.get(host, "")
     downloads = {"csv": "results.csv", "gpus": "gpus.csv", "nc": ROOT + data_link}

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hpcbench.analysis.compare.ranking import ORDER, Contender, Ranking, by_work, contenders, rank
-from hpcbench.analysis.history.cluster_state import Cluster
+from hpcbench.analysis.history.cluster import Cluster
 from hpcbench.analysis.history.digest import Digest
+from hpcbench.analysis.history.fold import Fold
 from hpcbench.errors import UserError
 from hpcbench.files import locked
 from hpcbench.report.html import pages
@@ -58,9 +59,9 @@ def publish(path: Path, results: Results, content: bytes) -> tuple[Site, Path]:
     return site, path / folder_of(path, file) / "index.html"
 
 
-def render_site(path: Path) -> Site:
+def render_site(path: Path, *, thorough: bool = True) -> Site:
     """Only the pages whose runs have changed are made again."""
-    return _render(SiteRuns(path, thorough=True))
+    return _render(SiteRuns(path, thorough=thorough))
 
 
 def _render(runs: SiteRuns) -> Site:
@@ -76,7 +77,10 @@ def _render(runs: SiteRuns) -> Site:
             site.runs += filter(None, [source.digest])
         # A run that was withdrawn must not stay on show.
         _clear_others(site.path, "runs/*/*", {run.folder for run in site.runs})
-        clusters = [_render_cluster(site.path, sources) for _, sources in sorted(by_cluster.items())]
+        clusters = [
+            _render_cluster(site.path, sources, runs.folds[name])
+            for name, sources in sorted(by_cluster.items())
+        ]
         names = {slug(cluster.name) for cluster in clusters}
         page_folder.clear(site.path / "clusters", {f"{name}.html" for name in names})
         for top in ("runs", "nodes", "lists"):
@@ -95,10 +99,11 @@ def _clear_others(site: Path, pattern: str, kept: set[str]) -> None:
             page_folder.clear(folder)
 
 
-def _render_cluster(site: Path, sources: list[Source]) -> Cluster:
-    cluster = Cluster([source.digest for source in sources if source.digest])
+def _render_cluster(site: Path, sources: list[Source], fold: Fold) -> Cluster:
+    cluster = Cluster([source.digest for source in sources if source.digest], fold)
     name, own = slug(cluster.name), ClusterPages(cluster)
-    key = hashlib.sha256(repr([(it.key, it.sweep_key) for it in sources]).encode()).hexdigest()
+    shown = [(it.key, it.sweep_key, it.standing_key) for it in sources], cluster.states, fold.findings()
+    key = hashlib.sha256(repr(shown).encode()).hexdigest()
     if not page_folder.remembered(site / "nodes" / name, key):
         page_folder.store(site / "nodes" / name, node_pages(own), key)
     page_folder.replace_all(site / "lists" / name, own.lists())

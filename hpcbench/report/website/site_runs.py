@@ -1,14 +1,22 @@
 """Finds a site's runs, and renders those whose pages are missing or out of date."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import cache, partial
 from pathlib import Path
 from urllib.parse import quote
 
 from hpcbench.analysis.history.digest import Digest, looks_like_retest
+from hpcbench.analysis.history.fold import Fold
+from hpcbench.analysis.judge.diagnose import Judged, judge
+from hpcbench.analysis.verdict import Verdict
 from hpcbench.errors import UserError
+from hpcbench.records.journal import Entry, entries_of
+from hpcbench.records.run_folder import Base, moment
 from hpcbench.report.html.links import SiteLinks
 from hpcbench.report.html.run_view import RunView
 from hpcbench.report.website import page_folder
@@ -35,6 +43,8 @@ class Source:
     digest: Digest | None = None
     # The key of the sweep that its pages were judged against.
     sweep_key: str = ""
+    # A hash of the findings that the fold gave them.
+    standing_key: str = ""
     results: Results | None = None
 
     @property
@@ -56,26 +66,37 @@ class SiteRuns:
     # A file's path within the site, and why it is not shown.
     left_out: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    # By cluster: its fold, and the entries of the journal that this has yet to take.
+    folds: dict[str, Fold] = field(default_factory=dict)
+    _entries: dict[str, list[Entry]] = field(default_factory=dict)
     _room: int = _KEPT_BYTES
 
     def render(self) -> list[Source]:
         """The runs that are shown, oldest first."""
         found = list(self._sources())
         self.warnings += _doubts_about(found)
-        sources = sorted(self._without_copies(found), key=lambda it: (it.info.created, it.folder))
+        sources = sorted(
+            self._without_copies(found),
+            key=lambda it: (moment(it.info.created), bool(it.info.retests), it.folder),
+        )
         by_id = {it.info.run_id: it for it in sources}
         # By cluster: its last run that was no retest.
         last_sweeps: dict[str, Source] = {}
         shown = []
+        # The next run of each run's cluster. The repairs and waivers until then are part of its verdict.
+        until, following = {}, dict[str, RunInfo]()
+        for source in reversed(sources):
+            until[source] = following.get(source.info.cluster)
+            following[source.info.cluster] = source.info
         for source in sources:
             sweep = _sweep_of(source, by_id, last_sweeps.get(source.info.cluster))
             with self._leaving_out(source.file, source.name):
-                if not source.digest or source.sweep_key != (sweep.key if sweep else ""):
-                    self._render(source, sweep)
+                self._take(source, sweep, until[source])
                 shown.append(source)
                 if not sweep:
                     last_sweeps[source.info.cluster] = source
             source.results = None
+        self.warnings += (warning for fold in self.folds.values() for warning in fold.warnings)
         return shown
 
     @contextmanager
@@ -105,8 +126,9 @@ class SiteRuns:
             head, content, start = record
             with suppress(LookupError, TypeError, ValueError):
                 digest = Digest.from_bytes(content, start)
+                keys = head["sweep"], head["standing"]
                 return Source(
-                    file, name, folder, key, digest.info, digest.hosts, head["early"], digest, head["sweep"]
+                    file, name, folder, key, digest.info, digest.hosts, head["early"], digest, *keys
                 )
         own_sum, results = self.at_hand.get(file, ("", None))
         if not (results and own_sum == summed):
@@ -134,21 +156,47 @@ class SiteRuns:
                     "later export. Delete the first: it may hold what the second hides."
                 )
 
-    def _render(self, source: Source, sweep: Source | None) -> None:
-        results, links = source.read(), SiteLinks(cluster=source.info.cluster)
-        view = None
-        if sweep:
-            # A sweep that is damaged, or that did other work, can judge nothing.
-            with suppress(UserError):
-                view = RunView(results, sweep=sweep.read(), links=links)
-        view = view or RunView(results, links=links)
+    def _take(self, source: Source, sweep: Source | None, until: RunInfo | None) -> None:
+        """A run is drawn again only if it, its sweep, or what the history adds to its verdict has changed."""
+        cluster, sweep_key = source.info.cluster, sweep.key if sweep else ""
+        judged = cache(partial(_judged, source, sweep))
+        kept = source.digest if source.sweep_key == sweep_key else None
+        observed = kept.observed if kept else judged()[2].observed
+        self._fold_before(cluster, source.info).take(observed)
+        fold = self._fold_before(cluster, until)
+        standing_key = hashlib.sha256(repr(fold.verdict(Verdict()).findings).encode()).hexdigest()[:16]
+        if kept and source.standing_key == standing_key:
+            return
+        results, swept, (_, alone) = judged()
+        view = RunView(results, fold.verdict(alone), sweep=swept, links=SiteLinks(cluster=cluster))
         files = run_pages(view, quote(os.fsencode(source.name)))
-        view.digest.folder, source.sweep_key = source.folder, sweep.key if sweep else ""
-        stored = view.digest.to_bytes()
-        head = {"sweep": source.sweep_key, "early": source.early}
+        digest = replace(view.digest(observed), folder=source.folder, nodes_per_page=view.nodes_per_page)
+        source.sweep_key, source.standing_key, stored = sweep_key, standing_key, digest.to_bytes()
+        head = {"sweep": sweep_key, "standing": standing_key, "early": source.early}
         page_folder.store(self.path / source.folder, files.items(), source.key, stored, **head)
         # Read back, so that a run is the same whether it was drawn now or earlier.
         source.digest = Digest.from_bytes(stored)
+
+    def _fold_before(self, cluster: str, run: RunInfo | None) -> Fold:
+        """A base's own site knows its journal. Elsewhere, only the repairs that runs recorded are known."""
+        if cluster not in self.folds:
+            base = Base(self.path.absolute().parent)
+            is_own = base.site == self.path.absolute() and (self.path / PRIVATE).is_dir()
+            self._entries[cluster] = entries_of(base, cluster) if is_own else []
+            self.folds[cluster] = Fold(datetime.now(UTC).isoformat())
+        fold, entries = self.folds[cluster], self._entries[cluster]
+        while entries and (run is None or entries[0].precedes(run.created, run.run_id)):
+            fold.note(entries.pop(0))
+        return fold
+
+
+def _judged(source: Source, sweep: Source | None) -> tuple[Results, Results | None, Judged]:
+    results = source.read()
+    # A sweep that is damaged, or that did other work, can judge nothing.
+    with suppress(UserError):
+        swept = sweep.read() if sweep else None
+        return results, swept, judge(results, sweep=swept)
+    return results, None, judge(results)
 
 
 def folder_of(site: Path, file: Path) -> str:

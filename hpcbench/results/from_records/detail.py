@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +12,7 @@ from hpcbench.records.outcomes import Outcome
 from hpcbench.results.from_records.columns import Columns, numbers, standing_readings
 from hpcbench.results.from_records.row_groups import RowGroup
 from hpcbench.results.from_records.series import elapsed
-from hpcbench.results.from_records.steadiness import stalls
+from hpcbench.results.from_records.steadiness import steadiness
 from hpcbench.results.group import Group, Variable, labels, table
 from hpcbench.results.inventory import known
 from hpcbench.results.model import CUBE
@@ -33,6 +34,8 @@ class Detail:
     failed_values: dict[str, np.ndarray]
     steps: tuple[np.ndarray, np.ndarray] | None = None
     pairs: bool = False
+    # Each job's node and rate, where a job is all of one node.
+    node_rates: tuple[list[str], np.ndarray] | None = None
     # By variable, then by node.
     nodes: dict[str, dict[str, Any]] = field(default_factory=dict)
     jobs: list[dict[str, Any]] = field(default_factory=list)
@@ -68,6 +71,8 @@ def detail_of(row_group: RowGroup, columns: Columns, most_steps: int) -> Detail:
         detail.steps = elapsed(took), rate
         if "imported" not in row_group.row.flags:
             _add_steadiness(row_group, detail.values)
+    elif row_group.row.nodes == 1:
+        detail.node_rates = [lead.node or "" for lead in row_group.ok], row_group.perf
     if row_group.disturbed or row_group.superseded:
         _add_standing_readings(row_group, columns, detail)
     return detail
@@ -87,18 +92,15 @@ def _add_standing_readings(row_group: RowGroup, columns: Columns, detail: Detail
 
 
 def _add_steadiness(row_group: RowGroup, values: dict[str, np.ndarray]) -> None:
-    """For the processes that did not report it themselves."""
-    lacking = ~known(values.get("stall_pct", np.full(len(row_group.ok), np.nan)))
-    if not lacking.any():
-        return
-    series, which = row_group.series, np.array(row_group.windows)[lacking]
-    warmup = np.nan_to_num(numbers(row_group.results("warmup")))[lacking]
+    """What a process reported itself stands."""
+    series, which = row_group.series, np.array(row_group.windows, int)
+    warmup = np.nan_to_num(numbers(row_group.results("warmup")))
     stops = series.edges[which + 1]
     starts = np.clip(series.edges[which] + warmup, series.edges[which], stops).astype(int)
-    for name, found in stalls(series.items, series.seconds, starts, stops).items():
-        if known(found).any():
-            values[name] = values.get(name, np.full(len(lacking), np.nan)).copy()
-            values[name][lacking] = found
+    for name, found in steadiness(series.items, series.seconds, starts, stops).items():
+        if np.isfinite(found).any() and (name != "median_sag_pct" or "sag_pct" in values):
+            reported = values.get(name, found)
+            values[name] = np.where(known(reported), reported, np.where(np.isfinite(found), found, np.nan))
 
 
 def _by_node(row_group: RowGroup) -> dict[str, dict[str, Any]]:
@@ -171,18 +173,46 @@ def datasets(names: list[str], hosts: list[str], details: list[Detail]) -> dict[
         "devices/steps": Group(steps | on_devices),
         "hosts": Group(_node_variables(details, hosts) | coords),
         "jobs": table([job for detail in details for job in detail.jobs], "job"),
-    }
+    } | dict(_repeats(details, hosts, devices, on_devices))
+
+
+def _repeats(
+    details: list[Detail], hosts: list[str], devices: list[int], coords: _Variables
+) -> Iterator[tuple[str, Group]]:
+    """Every rate behind a mean, for the rows in which some GPU or node ran more than once."""
+    host_at = {host: at for at, host in enumerate(hosts)}
+    found: dict[str, dict[int, tuple[np.ndarray, np.ndarray]]] = {"devices": {}, "hosts": {}}
+    for position, detail in enumerate(details):
+        if detail.node_rates:
+            nodes, rates = detail.node_rates
+            found["hosts"][position] = np.array([host_at[it] for it in nodes], int), rates
+        elif "perf" in detail.values:
+            found["devices"][position] = _cells(detail.places, host_at, devices), detail.values["perf"]
+    for group, dims in (("devices", CUBE), ("hosts", CUBE[:2])):
+        rated = {
+            at: (cells[known(rates)], rates[known(rates)]) for at, (cells, rates) in found[group].items()
+        }
+        most = {at: int(np.bincount(cells).max(initial=0)) for at, (cells, _) in rated.items()}
+        if (width := max(most.values(), default=0)) < 2:
+            continue
+        perf = np.full((*(len(coords[name].values) for name in dims), width), np.nan)
+        for at, (cells, rates) in ((at, own) for at, own in rated.items() if most[at] > 1):
+            order = np.argsort(cells, kind="stable")
+            turns = np.arange(len(cells)) - np.searchsorted(cells[order], cells[order])
+            perf[at].reshape(-1, width)[cells[order], turns] = rates[order]
+        variables = {name: coords[name] for name in dims}
+        yield f"{group}/repeats", Group({"perf": Variable((*dims, "repeat"), perf)} | variables)
+
+
+def _cells(places: Places, host_at: dict[str, int], devices: list[int]) -> np.ndarray:
+    nodes = np.array(list(map(host_at.__getitem__, places[0])), int)
+    return np.asarray(nodes * len(devices) + np.searchsorted(devices, places[1]))
 
 
 def _cubes(details: list[Detail], hosts: list[str], devices: list[int]) -> tuple[_Variables, _Variables]:
     shape = (len(details), len(hosts), len(devices))
     size = len(hosts) * len(devices)
     host_at = {host: at for at, host in enumerate(hosts)}
-
-    def cells_of(places: Places) -> np.ndarray:
-        nodes = np.array(list(map(host_at.__getitem__, places[0])), int)
-        return nodes * len(devices) + np.searchsorted(devices, places[1])
-
     length = max((detail.steps[0].shape[1] for detail in details if detail.steps), default=0)
     steps = {name: np.full((len(details), size, length), np.nan, np.float32) for name in ("seconds", "rate")}
     cube = {"perf": np.full((len(details), size), np.nan), "fail": np.zeros((len(details), size), np.int16)}
@@ -197,12 +227,12 @@ def _cubes(details: list[Detail], hosts: list[str], devices: list[int]) -> tuple
         return np.asarray(cube[name][position])
 
     for position, detail in enumerate(details):
-        cells = cells_of(detail.failed_places)
+        cells = _cells(detail.failed_places, host_at, devices)
         np.add.at(cube["fail"][position], cells, detail.failed_values["fail"])
         for name in ("uuid", "model"):
             if (given := known(values := detail.failed_values[name])).any():
                 plane(name, values, position)[cells[given]] = values[given]
-        cells = cells_of(detail.places)
+        cells = _cells(detail.places, host_at, devices)
         repeated = np.bincount(cells).max(initial=0) > 1
         for name, values in detail.values.items():
             target = plane(name, values, position)

@@ -34,6 +34,8 @@ from hpcbench.results.scaling import add_scaling
 
 # /devices/steps joins neighbouring windows so as to stay near this many values.
 STEP_BUDGET = 1_500_000
+# The choices that change what a benchmark does.
+_ALTERING = ("set", "overrides", "matrix", "auto_batch", "gpu_memory")
 
 
 def stamp_of(run: RunFolder) -> str:
@@ -169,6 +171,8 @@ def natural_order(host: str) -> list[Any]:
 def _node_facts(manifest: Manifest, hosts: list[str], starts: dict[str, dict[str, Any]]) -> dict[str, Any]:
     facts = [starts.get(host, {}).get("facts", {}) for host in hosts]
     variables = {"left_out": np.array([manifest.left_out.get(host, "") for host in hosts], object)}
+    if manifest.repaired:
+        variables["repaired"] = np.array([manifest.repaired.get(host, "") for host in hosts], object)
     by_name = {node.get("name"): node for node in manifest.nodes}
     listed = [by_name.get(host, {}) for host in hosts]
     for name in ("gpus", "cpus", "memory_mib"):
@@ -183,6 +187,15 @@ def _node_facts(manifest: Manifest, hosts: list[str], starts: dict[str, dict[str
             texts = reading.type == "text"
             variables[name] = np.array([str(it or "") for it in values], object) if texts else numbers(values)
     return {name: Variable(("node",), values) for name, values in variables.items()}
+
+
+def _altered(manifest: Manifest) -> str:
+    options = manifest.options
+    if isinstance(options, dict):
+        changes = [options.get(name) for name in _ALTERING]
+    else:
+        changes = [options for name in _ALTERING if f"--{name.replace('_', '-')}" in options]
+    return hashlib.sha256(repr(changes).encode()).hexdigest()[:8] if any(changes) else ""
 
 
 def _info(manifest: Manifest, starts: dict[str, dict[str, Any]], details: list[Detail]) -> RunInfo:
@@ -206,6 +219,7 @@ def _info(manifest: Manifest, starts: dict[str, dict[str, Any]], details: list[D
         retests=manifest.retests,
         partners=manifest.partners,
         idle=manifest.idle,
+        altered=_altered(manifest),
         hpcbench=of_nodes("hpcbench") or manifest.hpcbench,
         slurm=manifest.slurm_version or "",
         python=of_nodes("python"),

@@ -39,6 +39,10 @@ def validate(results: Results) -> None:
     if "devices" in results.groups:
         _require(results.labels("devices", "node") == results.hosts, "/devices has other nodes")
         _require({"perf", "device"} <= set(results.groups["devices"].variables), "/devices has no figures")
+    for name in ("devices", "hosts"):
+        repeats, means = results.array(f"{name}/repeats", "perf"), results.array(name, "perf")
+        fits = repeats is None or means is None or (repeats.shape[:-1] == means.shape and repeats.size > 0)
+        _require(fits, f"/{name}/repeats has other parts")
     if "hosts" in results.groups:
         needed = {"node", "n", "fail", "unfinished", "perf"}
         _require(needed <= set(results.groups["hosts"].variables), "/hosts has no figures")
@@ -70,6 +74,8 @@ def _kinds(results: Results, path: str, name: str) -> str:
 def _dimensions(results: Results, path: str, name: str) -> tuple[str, ...]:
     if path in inventory.DIMENSIONS:
         return inventory.DIMENSIONS[path]
+    if path.endswith("/repeats"):
+        return *(CUBE if path == "devices/repeats" else CUBE[:2]), "repeat"
     if path == "devices":
         return CUBE[1:] if name == "uuid" else CUBE
     if path == "hosts":

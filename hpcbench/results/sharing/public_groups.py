@@ -31,7 +31,7 @@ def public_groups(
         if path.startswith("curves/"):
             name = path.removeprefix("curves/")
             groups[f"curves/{readings.name(name)}"] = Group(dict(publisher.curve(name, group)))
-        elif path in ("devices", "hosts", *inventory.DIMENSIONS):
+        elif path in ("devices", "hosts", "devices/repeats", "hosts/repeats", *inventory.DIMENSIONS):
             groups[path] = Group(dict(publisher.by_node(group)))
         elif path == "jobs":
             groups[path] = publisher.jobs(group)
@@ -66,6 +66,7 @@ class _Publisher:
             ),
             # A host or an account may be called a100.
             **dict.fromkeys(("model", "gpu_model", "cpu_model"), str),
+            "repaired": str,
         }
 
     def by_node(self, group: Group) -> _Variables:

@@ -17,7 +17,7 @@ from hpcbench.results.sharing.public_text import PublicText
 from hpcbench.results.sharing.vocabulary import built_in
 
 # Fields that are published as they are. Those that are changed first are named below.
-_RUN_FIELDS = ("run_id", "created", "launcher", "each_node", "retests", "idle")
+_RUN_FIELDS = ("run_id", "created", "launcher", "each_node", "retests", "idle", "altered")
 _VERSIONS = ("hpcbench", "slurm", "python", "kernel", "torch", "runtime", "driver")
 _ROW_FIELDS = (
     *("plan", "parameters", "fingerprint", "work_fingerprint", "model", "on_gpu", "node_count", "slots"),

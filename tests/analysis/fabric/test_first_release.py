@@ -80,7 +80,9 @@ def test_sockets_fail_only_beside_infiniband(base):
     write(base, Fault(speed=0.1, facts={"transport": "Socket"}))
     assert [(it["part"], it["kind"]) for it in fails()] == [("fleet", "transport")]
     ethernet = Fault(speed=0.1, facts={"transport": "Socket"}, node_facts={"infiniband_gbit_s": None})
-    Fleet(name="ethernet", nodes=4, benches=(PAIR_BANDWIDTH,), faults=(ethernet,)).write(base)
+    Fleet(name="ethernet", cluster="other", nodes=4, benches=(PAIR_BANDWIDTH,), faults=(ethernet,)).write(
+        base
+    )
     call("check", "ethernet")
 
 

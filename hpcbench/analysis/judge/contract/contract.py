@@ -8,15 +8,14 @@ import numpy as np
 
 from hpcbench.analysis.finding import Evidence, Finding, Part
 from hpcbench.analysis.judge.blame import is_everywhere
+from hpcbench.analysis.judge.collected import Collected
 from hpcbench.analysis.judge.contract import samples
 from hpcbench.analysis.judge.contract.clause import Clause, Test, Value, latest
 from hpcbench.analysis.judge.contract.rules import Bound, Rule, Rules, names, plain_names
-from hpcbench.analysis.judge.contract.samples import Cell, Sample
-from hpcbench.analysis.judge.dossier import Dossier
-from hpcbench.analysis.judge.doubts import doubts_of
+from hpcbench.analysis.judge.contract.samples import Location, Sample
 from hpcbench.analysis.judge.fabric import is_fabric
+from hpcbench.analysis.judge.misses import misses_of
 from hpcbench.analysis.sentences import amount, listed, sentence
-from hpcbench.analysis.verdict import Failure
 from hpcbench.errors import UserError, did_you_mean
 from hpcbench.records.outcomes import Outcome
 from hpcbench.records.readings.reading import Reading
@@ -25,74 +24,74 @@ from hpcbench.results.model import Results, RowResult
 _ACTION = "Bring it within the rule, or change the reference."
 
 
-def against_rules(dossier: Dossier, rules: Rules) -> None:
-    """A retest has only some rows and nodes, so the rules for the others are passed over."""
-    results, before = dossier.results, len(dossier.clauses)
+def against_rules(collected: Collected, rules: Rules) -> None:
+    """Where the run is `partial`, the rules for rows that it lacks are passed over."""
+    results, before = collected.results, len(collected.clauses)
     for pattern, own in rules.benchmarks.items():
         named = {at: row for at, row in enumerate(results.rows) if names(pattern, row)}
-        if not named and not dossier.sweep:
+        if not named and not collected.partial:
             hint = did_you_mean(pattern, (row.name for row in results.rows))
             why = f"the reference has a rule for it, and this run has no such benchmark. {hint}"
-            _unmeasured(dossier, pattern, why, {"": ()})
-            dossier.clauses += [_empty_clause(rule, rules, results, pattern) for rule in own]
+            _unmeasured(collected, pattern, why, [])
+            collected.clauses += [_empty_clause(rule, rules, results, pattern) for rule in own]
         for position in named:
-            _hold_row(dossier, position, pattern, own, rules)
+            _hold_row(collected, position, pattern, own, rules)
     for name, bounds in rules.readings.items():
         for bound in bounds:
-            _hold_parts(dossier, name.lower(), bound, rules)
+            _hold_parts(collected, name.lower(), bound, rules)
     tested = [row for row in results.rows if row.tested]
     if (
-        len(dossier.clauses) == before
+        len(collected.clauses) == before
         and (rules.benchmarks or rules.readings)
         and tested
-        and not dossier.sweep
+        and not collected.partial
     ):
         models = ", ".join(sorted({row.model or "an unknown device" for row in tested}))
         raise UserError(f"the reference has no rule that applies to what this run measured, on {models}.")
 
 
-def _hold_row(dossier: Dossier, position: int, pattern: str, own: list[Rule], rules: Rules) -> None:
-    results, row = dossier.results, dossier.results.rows[position]
+def _hold_row(collected: Collected, position: int, pattern: str, own: list[Rule], rules: Rules) -> None:
+    results, row = collected.results, collected.results.rows[position]
     fitting = [rule for rule in own if rule.fits(row.model)]
     # A glob covers the rows that have a rate, and a command that is judged by its exit code has none.
     fitting = [it for it in fitting if row.rated or it.metric != "perf" or pattern in plain_names(row)]
     for rule in fitting if row.tested else ():
-        sample = samples.of_row(results, dossier.fleet, position, rule.metric)
+        sample = samples.of_row(results, collected.fleet, position, rule.metric, rule.ceiling is not None)
         clause = _clause(rule, rules, sample.reading, row.name, sample.cells)
-        if rule.identical and dossier.sweep:
-            clause = _with_sweep(clause, rule, rules, dossier, row)
-        _judge(dossier, clause, sample, rule, row)
+        if rule.identical and collected.sweep:
+            clause = _with_sweep(clause, rule, rules, collected, row)
+        _judge(collected, clause, sample, rule, row)
     if _demands_what_was_skipped(pattern, own, results, row):
         skips = [it for it in results.problems if (it.row, it.outcome) == (row.name, Outcome.SKIPPED)]
-        causes: dict[str, dict[str, tuple[int, ...]]] = defaultdict(dict)
+        causes: dict[str, list[str]] = defaultdict(list)
         for host, why in [(it.host, it.message) for it in skips] or [("", row.skipped)]:
-            causes[why][host] = ()
+            causes[why].append(host)
         for why, hosts in causes.items():
             _unmeasured(
-                dossier,
+                collected,
                 row.name,
                 f"the reference has a rule for it, and it was skipped{why and ': '}{why}",
                 hosts,
             )
     elif row.skipped:
-        dossier.not_measured(
+        collected.not_measured(
             "note", sentence(f"{row.name} was skipped, so its rule was not applied: {row.skipped}")
         )
         return
     elif row.measured and not fitting:
-        dossier.not_measured(
+        collected.not_measured(
             "note", f"No rule for {row.name} is for its device, {row.model or 'which is unknown'}."
         )
     if not row.tested and not results.info.idle:
-        dossier.clauses += [
+        collected.clauses += [
             _empty_clause(it, rules, results, row.name) for it in (fitting if row.model else own)
         ]
 
 
-def _with_sweep(clause: Clause, rule: Rule, rules: Rules, dossier: Dossier, row: RowResult) -> Clause:
-    assert dossier.sweep
-    for position in dossier.sweep.by_kind.get(row.kind, ()):
-        theirs = samples.of_row(dossier.sweep, dossier.among_peers, position, rule.metric)
+def _with_sweep(clause: Clause, rule: Rule, rules: Rules, collected: Collected, row: RowResult) -> Clause:
+    assert collected.sweep
+    for position in collected.sweep.by_kind.get(row.kind, ()):
+        theirs = samples.of_row(collected.sweep, collected.among_peers, position, rule.metric, False)
         (clause,) = latest([_clause(rule, rules, theirs.reading, row.name, theirs.cells), clause])
     return clause
 
@@ -109,16 +108,16 @@ def _demands_what_was_skipped(pattern: str, own: list[Rule], results: Results, r
     return not known or any(rule.fits(it.model) for rule in own for it in known)
 
 
-def _hold_parts(dossier: Dossier, name: str, bound: Bound, rules: Rules) -> None:
-    everyone = replace(dossier.among_peers, judged=len(dossier.among_peers.hosts))
-    sample = samples.of_parts(dossier.fleet, name, bound.fits)
+def _hold_parts(collected: Collected, name: str, bound: Bound, rules: Rules) -> None:
+    everyone = replace(collected.among_peers, judged=len(collected.among_peers.hosts))
+    sample = samples.of_parts(collected.fleet, name, bound.fits)
     peers = samples.of_parts(everyone, name, bound.fits) if bound.identical else sample
     models = dict.fromkeys(cell.model for cell in sample.cells) if bound.identical else {None: None}
     for model in models if sample.cells or bound.model else [None]:
         own, every = ([cell for cell in it.cells if model in (None, cell.model)] for it in (sample, peers))
         if own or not bound.model:
             clause = _clause(bound, rules, sample.reading, "", every, model)
-            _judge(dossier, clause, Sample(sample.reading, own), bound, None)
+            _judge(collected, clause, Sample(sample.reading, own), bound, None)
 
 
 def _test(bound: Bound, rules: Rules, reading: Reading) -> tuple[Test, Value | None]:
@@ -146,7 +145,7 @@ def _test(bound: Bound, rules: Rules, reading: Reading) -> tuple[Test, Value | N
 
 
 def _clause(
-    bound: Bound, rules: Rules, reading: Reading, row: str, cells: list[Cell], model: str | None = None
+    bound: Bound, rules: Rules, reading: Reading, row: str, cells: list[Location], model: str | None = None
 ) -> Clause:
     test, required = _test(bound, rules, reading)
     measured = defaultdict(list)
@@ -180,30 +179,20 @@ def _empty_clause(rule: Rule, rules: Rules, results: Results, row: str) -> Claus
     )
 
 
-def _judge(dossier: Dossier, clause: Clause, sample: Sample, bound: Bound, row: RowResult | None) -> None:
-    dossier.clauses.append(clause)
+def _judge(collected: Collected, clause: Clause, sample: Sample, bound: Bound, row: RowResult | None) -> None:
+    collected.clauses.append(clause)
     read = [cell for cell in sample.cells if cell.value is not None]
-    unread: dict[str, tuple[int, ...]] = {} if read else {"": ()}
-    for node, part, value, _ in sample.cells if read else ():
-        if value is None:
-            unread[node] = unread.get(node, ()) + ((part,) if isinstance(part, int) else ())
-    if unread:
+    unread = [cell.node for cell in sample.cells if cell.value is None]
+    if unread or not read:
         why = f"the reference has a rule for {clause.metric}, which was not recorded"
-        _unmeasured(dossier, clause.benchmark, why, unread)
+        _unmeasured(collected, clause.benchmark, why, unread if read or not row else [])
     if row and read and clause.metric == "perf":
-        dossier.anchor(row.name)
+        collected.anchor(row.name)
     across = row is not None and is_fabric(row) and clause.metric == "perf" and clause.test == "floor"
     if across:
-        dossier.demand_of_jobs(clause.benchmark, float(clause.required or 0))
+        collected.demand_of_jobs(clause.benchmark, float(clause.required or 0))
     if not (broken := [cell for cell in read if cell.value is not None and not clause.allows(cell.value)]):
         return
-    dossier.failures.append(
-        Failure(
-            kind="under_reference",
-            benchmark=clause.benchmark or None,
-            message=_summary(clause, len(broken), len(read)),
-        )
-    )
     kind = (
         "under_floor"
         if sample.reading.scope == "process" and clause.test in ("floor", "ceiling")
@@ -211,32 +200,23 @@ def _judge(dossier: Dossier, clause: Clause, sample: Sample, bound: Bound, row: 
     )
     if sample.figures and clause.test in ("floor", "ceiling"):
         amiss = np.array([not clause.allows(value) for value in sample.figures.values.tolist()])
-        expected = bound.expect or float(clause.required or 0)
-        dossier.doubts += doubts_of(
-            sample.figures, amiss, expected, "fail", kind, "rule", everywhere=is_everywhere(amiss)
+        required = float(clause.required or 0)
+        expected, limit = bound.expect or required, required if clause.test == "floor" else np.nan
+        collected.misses += misses_of(
+            sample.figures, amiss, expected, "fail", kind, "rule", None, is_everywhere(amiss), limit
         )
     elif not across:
-        dossier.findings += _breaches(clause, kind, read, broken)
+        collected.findings += _breaches(clause, kind, read, broken)
 
 
-def _summary(clause: Clause, broken: int, count: int) -> str:
-    share = f" for {broken:,} of {count:,}" if count > 1 else ""
-    if clause.test in ("floor", "ceiling"):
-        side = "under" if clause.test == "floor" else "over"
-        limit, worst = (f"{it:.6g}" for it in (clause.required, clause.worst))
-        return f"{clause.metric} is {side} the reference's limit of {limit}{share}, at worst {worst}"
-    wanted = "identical" if clause.required is None else amount(clause.required)
-    return f"{clause.metric} is not {wanted}{share}, such as {amount(clause.worst)}"
-
-
-def _breaches(clause: Clause, kind: str, read: list[Cell], broken: list[Cell]) -> Iterator[Finding]:
+def _breaches(clause: Clause, kind: str, read: list[Location], broken: list[Location]) -> Iterator[Finding]:
     """Nodes with one value share a finding. Without a majority, nothing says which value is the wrong one."""
     tally = Counter(clause.values).most_common(2)
     if clause.test == "identical" and tally[0][1] == tally[1][1]:
         yield _breach(clause, kind, "fleet", read, None)
         return
     present, amiss = (Counter(cell.node for cell in cells) for cells in (read, broken))
-    alike: dict[tuple[Part, Value | None], list[Cell]] = defaultdict(list)
+    alike: dict[tuple[Part, Value | None], list[Location]] = defaultdict(list)
     for cell in broken:
         if isinstance(cell.part, int) and amiss[cell.node] < max(2, present[cell.node]):
             yield _breach(clause, kind, "gpu", [cell], cell.part)
@@ -246,7 +226,7 @@ def _breaches(clause: Clause, kind: str, read: list[Cell], broken: list[Cell]) -
     yield from (_breach(clause, kind, part, cells, None) for (part, _), cells in alike.items())
 
 
-def _breach(clause: Clause, kind: str, part: Part, cells: list[Cell], device: int | None) -> Finding:
+def _breach(clause: Clause, kind: str, part: Part, cells: list[Location], device: int | None) -> Finding:
     values = list(dict.fromkeys(cell.value for cell in cells if cell.value is not None))
     if clause.test in ("floor", "ceiling"):
         values = [min(values) if clause.test == "floor" else max(values)]
@@ -268,14 +248,13 @@ def _breach(clause: Clause, kind: str, part: Part, cells: list[Cell], device: in
     )
 
 
-def _unmeasured(dossier: Dossier, row: str, why: str, places: dict[str, tuple[int, ...]]) -> None:
-    """`places` has each node's GPUs. The node "" stands for all."""
-    dossier.failures += [
-        Failure(kind="not_measured", benchmark=row or None, node=node or None, devices=devices, message=why)
-        for node, devices in places.items()
-    ]
+def _unmeasured(collected: Collected, row: str, why: str, nodes: list[str]) -> None:
     message = sentence(f"{row}: {why}" if row else why[0].upper() + why[1:])
-    rows = tuple(it.name for it in dossier.results.rows if it.name == row)
-    dossier.not_measured(
-        "fail", message, rows, tuple(filter(None, places)), "Measure it, or change the reference."
+    rows = tuple(it.name for it in collected.results.rows if it.name == row)
+    collected.not_measured(
+        "fail",
+        message,
+        rows,
+        tuple(dict.fromkeys(filter(None, nodes))),
+        "Measure it, or change the reference.",
     )

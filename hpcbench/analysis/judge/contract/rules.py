@@ -1,6 +1,7 @@
 """A reference file: what a contract demands of rates and readings, as data."""
 
 import re
+from collections.abc import Collection
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -80,6 +81,8 @@ class Rule(Bound):
 
 class Rules(Strict):
     tolerance: Share = 0.05
+    # How far under its peers' standard a rate may lie, in place of the allowance that their spread gives.
+    peers: Annotated[Share, Field(gt=0)] | None = None
     # By a benchmark's name, or a glob.
     benchmarks: dict[str, Annotated[list[Rule], BeforeValidator(_as_rules)]] = Field(default_factory=dict)
     # By the name of a reading of nodes, GPUs or adapters.
@@ -89,13 +92,18 @@ class Rules(Strict):
         tuple[Text, ...], BeforeValidator(lambda it: [it] if isinstance(it, str) else it)
     ] = ()
 
+    def unmatched(self, rows: Collection[str]) -> list[str]:
+        """The names under `benchmarks` that cover none of these rows."""
+        known = {*rows, *(name.partition("@")[0] for name in rows)}
+        return [it for it in self.benchmarks if not any(fnmatchcase(name, it) for name in known)]
+
 
 def read_rules(path: Path) -> Rules:
     def place(location: tuple[int | str, ...]) -> str:
         return f"{path}: {'.'.join(part for part in location if isinstance(part, str))}"
 
     rules = validate(Rules, read_mapping(path), place)
-    if not (rules.benchmarks or rules.readings or rules.waive_floors):
+    if not (rules.benchmarks or rules.readings or rules.waive_floors or rules.peers):
         raise UserError(f"{path}: benchmarks is missing, and so is readings. It demands nothing.")
     for name in rules.readings:
         if name.lower() not in VARIABLES:

@@ -18,7 +18,7 @@ from hpcbench.results.inventory import VARIABLES, known
 from hpcbench.results.model import ROW_UNIT, Results
 
 
-class Cell(NamedTuple):
+class Location(NamedTuple):
     # Empty for a job across nodes.
     node: str
     # A GPU's number, a port's name, or None for the node or the job.
@@ -32,7 +32,7 @@ class Cell(NamedTuple):
 @dataclass(frozen=True)
 class Sample:
     reading: Reading
-    cells: list[Cell]
+    cells: list[Location]
     # Where the values are a row's numbers for each GPU or node.
     figures: Figures | None = None
 
@@ -53,18 +53,21 @@ def of_parts(fleet: Fleet, name: str, fits: Callable[[str], bool]) -> Sample:
         else {}
     )
     cells = [
-        Cell(host, part, value, models[host] if reading.scope == "gpu" else adapters.get((host, part), ""))
+        Location(
+            host, part, value, models[host] if reading.scope == "gpu" else adapters.get((host, part), "")
+        )
         for host, part, value in fleet.values(name)
         if models[host] in fitting
     ]
     return Sample(reading, cells)
 
 
-def of_row(results: Results, fleet: Fleet, position: int, metric: str) -> Sample:
+def of_row(results: Results, fleet: Fleet, position: int, metric: str, highest: bool) -> Sample:
+    """A rate is that of each part's slowest repeat, or with `highest` its fastest."""
     row = results.rows[position]
     reading = reading_named(results, metric, row.name)
     if reading.name == "perf":
-        return _rates(results, position, replace(reading, unit=row.unit))
+        return _rates(results, position, replace(reading, unit=row.unit), highest)
     reading = replace(reading, unit=row.unit) if reading.unit == ROW_UNIT else reading
     cube = results.array("devices", reading.name)
     if cube is None or cube.ndim != 3:
@@ -90,7 +93,8 @@ def of_row(results: Results, fleet: Fleet, position: int, metric: str) -> Sample
         strict=True,
     )
     cells = [
-        Cell(names[node], numbers[slot], value if is_read else None) for node, slot, value, is_read in each
+        Location(names[node], numbers[slot], value if is_read else None)
+        for node, slot, value, is_read in each
     ]
     figures = figures_in(results, position, "devices", reading.name)
     return Sample(
@@ -102,19 +106,20 @@ def of_row(results: Results, fleet: Fleet, position: int, metric: str) -> Sample
     )
 
 
-def _rates(results: Results, position: int, reading: Reading) -> Sample:
+def _rates(results: Results, position: int, reading: Reading, highest: bool) -> Sample:
     row = results.rows[position]
     if not is_fabric(row) and (figures := figures_of(results, position)):
+        figures = replace(figures, values=(np.nanmax if highest else np.nanmin)(figures.repeats, axis=1))
         each = zip(figures.places(), figures.values.tolist(), strict=True)
-        return Sample(reading, [Cell(node, device, value) for (node, device), value in each], figures)
+        return Sample(reading, [Location(node, device, value) for (node, device), value in each], figures)
     jobs = zip(*(results.labels("jobs", name) for name in ("row", "hosts", "outcome", "perf")), strict=False)
     cells = [
-        Cell(host, None, perf)
+        Location(host, None, perf)
         for name, hosts, outcome, perf in jobs
         if name == row.name and outcome == "ok" and row.pairs
         for host in hosts.split(",")
     ]
-    return Sample(reading, cells or [Cell("", None, row.perf if row.measured else None)])
+    return Sample(reading, cells or [Location("", None, row.perf if row.measured else None)])
 
 
 def reading_named(results: Results, metric: str, row: str) -> Reading:

@@ -9,7 +9,7 @@ from hpcbench.analysis.finding import Evidence, Finding
 from hpcbench.analysis.sentences import listed
 from hpcbench.results.model import Results
 
-_ACTION = "Check the fans, the heat sink, the coolant and the power supplies, and test again."
+_ACTION = "Check the fans, the heat sink, the coolant and the power supplies."
 
 
 def _harmful(reasons: str) -> list[str]:

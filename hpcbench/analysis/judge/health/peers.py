@@ -32,25 +32,25 @@ def against_peers(
         # Slots of two widths, or boards with two kinds of firmware, repeat on every node of a build.
         layout = np.zeros_like(peers)
         for place, usual in _layout(values, peers).items():
-            if expected is None or _deviates(reading, usual, expected) or _deviates(reading, expected, usual):
+            if expected is None or deviates(reading, usual, expected) or deviates(reading, expected, usual):
                 here = peers & (np.arange(peers.shape[1]) == place)
                 layout |= here
-                yield breach(here & _deviates(reading, values, usual), expected=usual)
-                if rule.level == "fail" and expected is not None and _deviates(reading, usual, expected):
+                yield breach(here & deviates(reading, values, usual), expected=usual)
+                if rule.level == "fail" and expected is not None and deviates(reading, usual, expected):
                     yield breach(here & (values == usual), expected=expected, doubt=BUILT_SO)
         if not (peers := peers & ~layout).any():
             continue
         if (expected := _expected(reading, values[peers])) is None:
             yield breach(peers, divided=True)
             continue
-        odd = peers & _deviates(reading, values, expected)
+        odd = peers & deviates(reading, values, expected)
         if odd.any() and reading.scope == "node" and rule.level == "fail":
             smaller = likeness.may_be_built_smaller(reading.name, values, expected, peers)
             yield breach(smaller, expected=expected, doubt=_OTHER_BUILD)
             odd &= ~smaller
         yield breach(odd, expected=expected)
         # Where most parts share a fault, it is the healthy ones that stand out.
-        better = peers & _deviates(reading, expected, values)
+        better = peers & deviates(reading, expected, values)
         if reading.worse and better.sum() >= max(2, math.ceil(peers.sum() / 10)):
             yield breach(peers & ~odd, divided=True)
 
@@ -64,7 +64,7 @@ def _expected(reading: Reading, values: np.ndarray) -> Any:
     return commonest if 2 * count > len(values) else None
 
 
-def _deviates(reading: Reading, values: Any, expected: Any) -> Any:
+def deviates(reading: Reading, values: Any, expected: Any) -> Any:
     if reading.worse == "lower":
         return values < expected * (1 - reading.ordinary_share) - reading.ordinary_gap
     if reading.worse == "higher":

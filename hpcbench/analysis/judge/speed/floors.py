@@ -6,8 +6,9 @@ import numpy as np
 
 from hpcbench.analysis.figures import Figures, figures_in, figures_of
 from hpcbench.analysis.finding import Level
-from hpcbench.analysis.judge.doubts import Doubts, doubts_of
+from hpcbench.analysis.judge.misses import Misses, misses_of
 from hpcbench.analysis.judge.speed.healthy import HEALTHY, floor_test, healthy_rate
+from hpcbench.analysis.judge.speed.limit import limit_of
 from hpcbench.measure.peaks import peak_share
 from hpcbench.results.model import Results, RowResult
 
@@ -18,7 +19,7 @@ _FAR_OVER_PEAK = 1.04
 _UNLISTED_PRECISION = 0.8
 
 
-def over_peak(results: Results, position: int) -> list[Doubts]:
+def over_peak(results: Results, position: int) -> list[Misses]:
     row = results.rows[position]
     test, figures = floor_test(row), figures_of(results, position)
     if not (test and figures):
@@ -32,8 +33,8 @@ def over_peak(results: Results, position: int) -> list[Doubts]:
     over, far_over = (figures.values > share * peak for share in (1.02, _FAR_OVER_PEAK))
     everywhere = over.mean() >= 0.9 and _is_fleet(figures, over, 4)
     return [
-        *doubts_of(figures, far_over, peak, "fail", "too_fast", "peak", everywhere=everywhere),
-        *doubts_of(figures, over & ~far_over, peak, "watch", "too_fast", "peak", everywhere=everywhere),
+        *misses_of(figures, far_over, peak, "fail", "too_fast", "peak", everywhere=everywhere),
+        *misses_of(figures, over & ~far_over, peak, "watch", "too_fast", "peak", everywhere=everywhere),
     ]
 
 
@@ -56,16 +57,21 @@ def _healthy_share(row: RowResult) -> float | None:
     return _UNLISTED_PRECISION * peak_share(row.model, "bf16", bf16.rate).get("peak_share_pct", 0)
 
 
-def under_healthy(figures: Figures, healthy: float) -> Iterator[Doubts]:
+def under_healthy(figures: Figures, healthy: float) -> Iterator[Misses]:
     failed, doubted = (figures.values < share * healthy for share in (FAULT_SHARE, DOUBT_SHARE))
+    # A sound server may give a copy to or from the host far less than another does.
+    failed &= floor_test(figures.row) != "host"
     # Where a line runs through the crowd, those that happen to lie under it are no culprits.
-    crowd = figures.values >= figures.norm.limit
+    among_peers = limit_of(figures.values)
+    crowd = figures.values >= (among_peers.limit if among_peers else 0)
     cases: list[tuple[Level, np.ndarray, int]] = [("fail", failed, 4), ("watch", doubted & ~failed, 2)]
     for level, amiss, fewest_nodes in cases:
         shared = _is_fleet(figures, amiss & crowd, fewest_nodes) and (
             level == "watch" or doubted.mean() >= 0.9
         )
-        yield from doubts_of(figures, amiss, healthy, level, "under_floor", "healthy", everywhere=shared)
+        yield from misses_of(
+            figures, amiss, healthy, level, "under_floor", "healthy", None, shared, DOUBT_SHARE * healthy
+        )
 
 
 def _is_fleet(figures: Figures, amiss: np.ndarray, fewest_nodes: int) -> bool:

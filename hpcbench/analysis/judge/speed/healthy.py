@@ -106,9 +106,8 @@ def healthy_rate(row: RowResult) -> Healthy | None:
     return card.get(test or "") if test != "all_reduce" or row.slots == 8 else None
 
 
-def stays_on_the_gpu(row: RowResult) -> bool:
-    """Whether the server around a GPU has no bearing on its rate, but for cooling and power."""
-    return "flops" in row.tags or (row.workload == "memory_copy" and not depends_on_wiring(row))
+def is_rehearsal(row: RowResult) -> bool:
+    return "tiny" in row.flags or "cpu" in row.flags
 
 
 def depends_on_wiring(row: RowResult) -> bool:

@@ -31,14 +31,19 @@ class Limit:
         return self.standard * (1 - _GROSS * self.allowance)
 
 
+def near_the_anchor(rates: np.ndarray) -> np.ndarray:
+    """A mask of the rates that set the standard."""
+    count = len(rates)
+    anchor = np.sort(rates)[::-1][min(max(2, count // 20), (count - 1) // 2)]
+    return np.asarray(rates >= _BAND * anchor)
+
+
 def limit_of(rates: np.ndarray, allowance: float | None = None) -> Limit | None:
     """The limit that one group of peers sets, or None if they are too few. `allowance` is a contract's own."""
-    fastest_first = np.sort(rates[np.isfinite(rates) & (rates > 0)])[::-1]
-    count = len(fastest_first)
-    if count < FEWEST_PEERS:
+    rates = rates[np.isfinite(rates) & (rates > 0)]
+    if len(rates) < FEWEST_PEERS:
         return None
-    anchor = fastest_first[min(max(2, count // 20), (count - 1) // 2)]
-    near = fastest_first[fastest_first >= _BAND * anchor]
+    near = rates[near_the_anchor(rates)]
     standard = float(np.median(near))
     if allowance is None:
         # The nearer side counts, so that neither a slow nor a fast group can widen the allowance.

@@ -1,141 +1,157 @@
-"""Holds each GPU's and node's rate against those of its like."""
+"""Holds each GPU's and node's rate to the limit that its peers set."""
 
-import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from hpcbench.analysis.figures import MIN_PEERS
-from hpcbench.analysis.finding import Level
-from hpcbench.analysis.judge.doubts import Doubts, doubts_of
-from hpcbench.analysis.judge.speed.crowd import GROUP_DOUBT, GROUP_FAULT, lag_of
-from hpcbench.analysis.judge.speed.grading import FAIL, FAULT, FINE, WATCH, Table, grade, own_lags_of
-from hpcbench.analysis.judge.speed.healthy import depends_on_wiring
-from hpcbench.analysis.judge.speed.pool import Pool, is_rehearsal, pool_of
+from hpcbench.analysis.figures import Figures, MedianSpread, Peers, like_figures, median_of, values_of
+from hpcbench.analysis.judge.misses import Misses, misses_of
+from hpcbench.analysis.judge.speed.healthy import depends_on_wiring, is_rehearsal
+from hpcbench.analysis.judge.speed.limit import WIDEST_ALLOWANCE, Limit, limit_of, near_the_anchor
+from hpcbench.analysis.judge.speed.steadiness import window_scatter
 from hpcbench.analysis.sentences import Against
-from hpcbench.results.model import CATEGORIES, Results, RowResult
+from hpcbench.analysis.verdict import PeerLimit
+from hpcbench.results.model import Results, RowResult
 
-# A node, a GPU's number or None for all of the node, and a benchmark as its suite names it.
-Doubted = set[tuple[str, int | None, str]]
-
-_LEVELS: dict[int, Level] = {FAIL: "fail", WATCH: "watch"}
-_REHEARSAL_FAULT = 0.15
-# Of two or three, one that is this far under the best is doubted.
-_LONELY_DOUBT = lag_of(0.15)
+# Shares of the standard, over which a rate is hard to believe.
+_FAST_DOUBT, _FAST_FAULT = 1.10, 1.25
 # As a share of the time. Past it, a row's rate is the host's.
 _HOST_BOUND_PCT = 20
+# Rates that scatter by more than this, in a tiny, CPU or host-bound row, show how the machine was shared.
+_STEADY = 0.02
+
+# A model of server and a slot, where those set peers apart.
+_Group = tuple[str, int | None]
 
 
 @dataclass
 class Comparison:
-    doubts: list[Doubts] = field(default_factory=list)
-    # Rows by name: those judged, the tiny or CPU ones that scatter, and those whose slots differ by design.
-    judged: set[str] = field(default_factory=set)
+    misses: list[Misses] = field(default_factory=list)
+    # Each with the figures that were held to it.
+    limits: list[tuple[PeerLimit, list[Figures]]] = field(default_factory=list)
+    # The rows, by name, that scatter too much to be judged.
     unsteady: set[str] = field(default_factory=set)
-    wired: set[str] = field(default_factory=set)
+
+    @property
+    def judged(self) -> set[str]:
+        return {name for limit, _ in self.limits for name in limit.rows}
 
 
 def against_peers(
     results: Results,
     rows: Iterable[RowResult],
-    other: Results | None = None,
-    against: Against = "peers",
-    doubted: Doubted | None = None,
+    sweep: Results | None = None,
+    references: Sequence[Results] = (),
+    allowance: float | None = None,
 ) -> Comparison:
-    """`other` lends its figures as peers. What was `doubted` in it fails, if it is clearly slow again."""
-    found, pools = Comparison(), []
-    for pool in _pools(results, rows, other):
-        names = {part.row.name for part in pool.own}
-        if not pool.is_steady:
-            found.unsteady |= names
-        elif len(pool.values) < MIN_PEERS:
-            found.doubts += _among_few(pool, against)
-        else:
-            pools.append(pool)
-            found.judged |= names
-            found.wired |= names if pool.design.min() < 1 else set()
-    if pools:
-        table, columns = _table(pools, doubted or set())
-        slow, fast = grade(table)
-        for line, (pool, own) in enumerate(zip(pools, columns, strict=True)):
-            if slow[line].any() or fast[line].any() or pool.crowd.behind.any():
-                levels = np.maximum(slow[line, own], _of_groups(pool, table.doubted[line, own]))
-                found.doubts += _doubts(pool, levels, fast[line, own], against)
-    return found
-
-
-def _pools(results: Results, rows: Iterable[RowResult], other: Results | None) -> Iterator[Pool]:
+    found = Comparison()
     for kind, row in {row.kind: row for row in rows if row.measured}.items():
         variables = [("devices" if row.plan == "per_gpu" else "hosts", "perf")]
         variables += [("devices", "rank_perf")] * (row.plan != "per_gpu" and row.slots > 1)
-        yield from filter(None, (pool_of(results, other, kind, *each) for each in variables))
+        for variable in variables:
+            own, swept, *standards = (
+                _groups(like_figures(run, kind, *variable)) for run in (results, sweep, *references)
+            )
+            for group, parts in own.items():
+                if _is_steady(parts, swept[group]):
+                    _hold(found, group, parts, swept[group], [it[group] for it in standards], allowance)
+                else:
+                    found.unsteady |= {part.row.name for part in parts}
+    return found
 
 
-def _among_few(pool: Pool, against: Against) -> Iterator[Doubts]:
-    best = pool.values.max()
-    behind = np.log(best / pool.values) >= max(_LONELY_DOUBT, 6 * pool.noise)
-    for figures, amiss in pool.shares(behind) if not is_rehearsal(pool.row) else ():
-        yield from doubts_of(figures, amiss, best, "watch", "slow", against, pool.peers(~behind))
+def _groups(parts: list[Figures]) -> dict[_Group, list[Figures]]:
+    groups: dict[_Group, list[Figures]] = defaultdict(list)
+    for part in parts:
+        if not depends_on_wiring(part.row):
+            groups["", None].append(part)
+            continue
+        models = part.results.labels("inventory", "server_model") or [""] * len(part.results.hosts)
+        servers = np.array([it or f"{part.row.slots} GPUs" for it in models])[part.nodes]
+        for server, slot in sorted(set(zip(servers.tolist(), part.numbers.tolist(), strict=True))):
+            own = part.only((servers == server) & (part.numbers == slot))
+            groups[server, None if part.of_nodes else slot].append(own)
+    return groups
 
 
-def _table(pools: list[Pool], doubted: Doubted) -> tuple[Table, list[np.ndarray]]:
-    """The pools side by side, and the column of each one's figures."""
-    width = max(pool.devices.max() for pool in pools) + 1
-    columns = [pool.nodes * width + pool.devices for pool in pools]
-    shape = len(pools), max(own.max() for own in columns) + 1
-    lags, own_lags = np.full((2, *shape), np.nan)
-    marks = np.zeros(shape, bool)
-    sorts = defaultdict(list)
-    for line, (pool, own) in enumerate(zip(pools, columns, strict=True)):
-        lags[line, own], own_lags[line, own] = (
-            pool.crowd.lags,
-            own_lags_of(pool.crowd.lags, pool.nodes, pool.noise),
-        )
-        if doubted:
-            places = (place for part in pool.own for place in part.places())
-            family = pool.row.family
-            again = [{(node, gpu, family), (node, None, family)} & doubted for node, gpu in places]
-            marks[line, own[: len(again)]] = list(map(bool, again))
-        sort = next((title for title, tags in CATEGORIES.items() if tags.intersection(pool.row.tags)), "")
-        for key in (sort, None):
-            sorts[key, pool.row.model, pool.own[0].group, pool.own[0].variable].append(line)
-    table = Table(
-        lags,
-        own_lags,
-        spreads=np.array([pool.crowd.spread for pool in pools]),
-        noises=np.array([pool.noise for pool in pools]),
-        faults=np.array([_REHEARSAL_FAULT if is_rehearsal(pool.row) else FAULT for pool in pools]),
-        sorts=[list(lines) for lines in dict.fromkeys(map(tuple, sorts.values()))],
-        doubted=marks,
+def _is_steady(own: list[Figures], swept: list[Figures]) -> bool:
+    row = own[0].row
+    # Nothing says whether an imported row waited for its host.
+    imported = "imported" in row.flags
+    if not (imported or is_rehearsal(row) or row.metrics.get("host_bound_pct", 0) >= _HOST_BOUND_PCT):
+        return True
+    rates = values_of(swept or own)
+    near = near_the_anchor(rates)
+    # A slow group is no scatter, so it is set about its own median.
+    shares = [side / median_of(side) for side in (rates[near], rates[~near]) if len(side)]
+    spread, windows = MedianSpread.of(np.concatenate(shares)).deviation, window_scatter(own)
+    windows = 0 if imported else windows
+    # Without windows to bear them out, rates must agree more closely.
+    return spread <= _STEADY / 4 if windows is None else max(windows, spread) <= _STEADY
+
+
+def _hold(
+    found: Comparison,
+    group: _Group,
+    own: list[Figures],
+    swept: list[Figures],
+    references: list[list[Figures]],
+    allowance: float | None,
+) -> None:
+    """The highest limit holds: the run's own, its sweep's, or that of its figures and a reference's together."""
+    among = [own, swept, *(theirs + own for theirs in references if theirs)]
+    limits = {at: it for at, parts in enumerate(among) if (it := limit_of(values_of(parts), allowance))}
+    if not limits:
+        found.misses += _among_few(own, [part for parts in among for part in parts])
+        return
+    source = max(limits, key=lambda at: limits[at].limit)
+    limit, slowest = limits[source], [part.slowest() for part in own]
+    sound = (part.only(part.values >= limit.limit) for part in among[source])
+    peers = Peers.of([part for part in sound if len(part.values)])
+    for part in slowest:
+        found.misses += _too_slow(part, limit, "reference" if source > 1 else "peers", peers)
+    # To outrun a reference is no fault.
+    if usual := max((it.standard for at, it in limits.items() if at < 2), default=0):
+        found.misses += (it for part in own for it in _too_fast(part, usual, limit.allowance, peers))
+    row, worst = own[0].row, min(slowest, key=lambda part: part.values.min())
+    node, device = worst.place(int(worst.values.argmin()))
+    entry = PeerLimit(
+        benchmark=row.name if len({part.row.name for part in own}) == 1 else row.name.partition("@")[0],
+        rows=tuple(dict.fromkeys(part.row.name for part in own)),
+        model=row.model,
+        unit=row.unit,
+        metric=own[0].variable,
+        server=group[0] or None,
+        slot=group[1],
+        run=among[source][0].results.info.name,
+        count=len(values_of(among[source])),
+        standard=limit.standard,
+        allowance=limit.allowance,
+        limit=limit.limit,
+        slowest=PeerLimit.Slowest(node, device, float(worst.values.min())),
     )
-    return table, columns
+    found.limits.append((entry, own))
 
 
-def _of_groups(pool: Pool, doubted: np.ndarray) -> np.ndarray:
-    behind = pool.crowd.behind
-    fault = lag_of(_REHEARSAL_FAULT) if is_rehearsal(pool.row) else GROUP_FAULT
-    levels = np.select([behind >= fault, behind >= GROUP_DOUBT], [FAIL, WATCH], FINE)
-    if len(np.unique(pool.nodes[levels == WATCH])) == 1:
-        # One node is no aisle.
-        levels[doubted & (levels == WATCH)] = FAIL
-    if depends_on_wiring(pool.row) and np.ptp(pool.nodes) == 0:
-        # With no second node, nothing shows whether these slots are built so.
-        levels = np.minimum(levels, WATCH)
-    # A sound GPU on a slow node is not slow.
-    return np.where(pool.crowd.lags > -behind / 2, levels, FINE)
+def _too_slow(figures: Figures, limit: Limit, against: Against, peers: Peers) -> Iterator[Misses]:
+    missed, gross = figures.values < limit.limit, figures.values < limit.gross
+    yield from misses_of(figures, gross, limit.standard, "fail", "slow", against, peers, limit=limit.limit)
+    yield from misses_of(
+        figures, missed & ~gross, limit.standard, "watch", "slow", against, peers, limit=limit.limit
+    )
 
 
-def _doubts(pool: Pool, slow: np.ndarray, fast: np.ndarray, against: Against) -> Iterator[Doubts]:
-    crowd = pool.crowd
-    if pool.row.metrics.get("host_bound_pct", 0) >= _HOST_BOUND_PCT:
-        slow, fast = np.minimum(slow, WATCH), np.minimum(fast, WATCH)
-    # To outrun a slow group, or a reference, is no fault.
-    fast = np.where((crowd.behind > 0) | (against != "peers"), FINE, fast)
-    peers = pool.peers((slow == FINE) & (fast == FINE))
-    expected = pool.shares(math.exp(crowd.level) * pool.design)
-    for kind, levels in (("slow", slow), ("too_fast", fast)):
-        for (figures, own), (_, usual) in zip(pool.shares(levels), expected, strict=True):
-            for number, level in _LEVELS.items():
-                yield from doubts_of(figures, own == number, usual, level, kind, against, peers)
+def _too_fast(figures: Figures, standard: float, allowance: float, peers: Peers) -> Iterator[Misses]:
+    most = standard * max(_FAST_DOUBT, 1 + allowance)
+    fast, wrong = figures.values > most, figures.values > max(most, standard * _FAST_FAULT)
+    yield from misses_of(figures, wrong, standard, "fail", "too_fast", "peers", peers, limit=most)
+    yield from misses_of(figures, fast & ~wrong, standard, "watch", "too_fast", "peers", peers, limit=most)
+
+
+def _among_few(own: list[Figures], everyone: list[Figures]) -> Iterator[Misses]:
+    best = float(values_of(everyone).max())
+    least = (1 - WIDEST_ALLOWANCE) * best
+    for part in own if not is_rehearsal(own[0].row) else ():
+        yield from misses_of(part, part.values < least, best, "watch", "slow", "best", limit=least)

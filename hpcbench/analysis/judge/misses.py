@@ -1,6 +1,7 @@
 """What each test of figures hands to `blame`, which names the parts."""
 
 from dataclasses import dataclass
+from math import nan
 
 import numpy as np
 
@@ -10,13 +11,13 @@ from hpcbench.analysis.sentences import Against
 
 
 @dataclass(frozen=True)
-class Doubts:
+class Misses:
     """Some of one row's figures, which are amiss in one way."""
 
     figures: Figures
-    # Positions among the figures, and what each should have been.
+    # Positions among the figures, and what they should have been.
     which: np.ndarray
-    expected: np.ndarray
+    expected: float
     level: Level
     kind: str
     against: Against
@@ -24,21 +25,23 @@ class Doubts:
     peers: Peers
     # So much of the row is amiss that no part of it can be blamed.
     everywhere: bool = False
+    # What a figure must reach to be good, or stay under if it is too fast.
+    limit: float = nan
 
 
-def doubts_of(
+def misses_of(
     figures: Figures,
     amiss: np.ndarray,
-    expected: np.ndarray | float,
+    expected: float,
     level: Level,
     kind: str,
     against: Against,
     peers: Peers | None = None,
     everywhere: bool = False,
-) -> list[Doubts]:
+    limit: float = nan,
+) -> list[Misses]:
     """`amiss` is a mask over the figures. Without any, there is nothing to hand on."""
     if not amiss.any():
         return []
-    each = np.broadcast_to(expected, amiss.shape)[amiss]
     peers = peers or figures.peers()
-    return [Doubts(figures, np.flatnonzero(amiss), each, level, kind, against, peers, everywhere)]
+    return [Misses(figures, np.flatnonzero(amiss), expected, level, kind, against, peers, everywhere, limit)]

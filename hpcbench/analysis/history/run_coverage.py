@@ -28,7 +28,7 @@ class GpuIdentity:
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class RunCoverage:
     results: Results
     # It gave its nodes the whole suite.
     in_full: bool

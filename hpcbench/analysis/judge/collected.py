@@ -5,20 +5,20 @@ from functools import cached_property
 
 from hpcbench.analysis.finding import Finding, Level
 from hpcbench.analysis.judge.contract.clause import Clause
-from hpcbench.analysis.judge.doubts import Doubts
 from hpcbench.analysis.judge.health import Fleet
-from hpcbench.analysis.verdict import Failure
+from hpcbench.analysis.judge.misses import Misses
 from hpcbench.results.model import Results
 
 
 @dataclass
-class Dossier:
+class Collected:
     results: Results
     # The run that lends its peers to a retest.
     sweep: Results | None = None
-    doubts: list[Doubts] = field(default_factory=list)
+    # It need not have every row that a reference speaks of: it is a retest, or one of a base's other runs.
+    partial: bool = False
+    misses: list[Misses] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
-    failures: list[Failure] = field(default_factory=list)
     clauses: list[Clause] = field(default_factory=list)
     # By name: the rows whose speed was judged, and those of them that were held against more than their peers.
     judged: set[str] = field(default_factory=set)

@@ -1,1 +1,0 @@
-"""An acceptance: many runs and repairs, folded into one verdict on each node."""
