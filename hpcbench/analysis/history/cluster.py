@@ -84,7 +84,7 @@ class Cluster:
     def latest_runs(self) -> dict[str, list[tuple[Digest, int]]]:
         """By node: the runs that hold its latest result of some benchmark, the newest first, and its place in each."""
         history, real = self.history, set(map(id, self._real))
-        met = np.zeros(history.rates.shape, bool)
+        met = np.zeros(history.shape, bool)
         found: dict[str, list[tuple[Digest, int]]] = {host: [] for host in self.hosts}
         for run, rows, nodes in reversed(
             list(zip(self.runs, history.row_places, history.node_places, strict=True))

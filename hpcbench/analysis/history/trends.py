@@ -1,13 +1,12 @@
 """A cluster's figures over time, kept by benchmark and by node, so that a partial run hides nothing."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
-from functools import cached_property
 from statistics import median
+from typing import TypeVar
 
 import numpy as np
 
@@ -21,6 +20,7 @@ LAPSE_DAYS = 90
 
 # A fingerprint and a unit, and the benchmark's name where those alone do not tell it from another.
 Work = tuple[str, str, str]
+Key = TypeVar("Key")
 
 
 def ambiguous(sets_of_rows: Iterable[Iterable[RowResult]]) -> set[str]:
@@ -59,8 +59,8 @@ class Track:
     change: Change | None
     # It fell under the best level that it has held, and the nodes measured since are not back there.
     regression: Change | None
-    # Each of its nodes has since run the benchmark with other options.
-    replaced: bool
+    # By node: the place of its latest run among the cluster's, or -1.
+    latest: np.ndarray
 
     @property
     def level(self) -> float:
@@ -72,16 +72,26 @@ class Entry:
     """What one run changed."""
 
     run: Digest
-    compared: int = 0
-    # Over the benchmarks compared, whatever their weights: the median ratio, and the lowest.
-    typical: float = math.nan
-    lowest: float = math.nan
+    # What differs on its nodes from their last run that recorded it: a label, the value then and the value now.
+    settings: list[tuple[str, str, str]]
+    # For each benchmark that was measured before, whatever its weight: its figures over the last ones.
+    ratios: list[float] = field(default_factory=list)
     # The worst first.
     regressions: list[Change] = field(default_factory=list)
-    # What differs on its nodes from their last run that recorded it: a label, the value then and the value now.
-    settings: list[tuple[str, str, str]] = field(default_factory=list)
     # For each of the run's nodes, its figures over its own last ones.
     of_nodes: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    @property
+    def compared(self) -> int:
+        return len(self.ratios)
+
+    @property
+    def typical(self) -> float:
+        return median(self.ratios or [np.nan])
+
+    @property
+    def lowest(self) -> float:
+        return min(self.ratios, default=np.nan)
 
 
 class History:
@@ -90,95 +100,63 @@ class History:
     def __init__(self, runs: Sequence[Digest]) -> None:
         self.runs = runs
         self.hosts: dict[str, int] = {}
-        self._tracks: dict[tuple[Work, str], int] = {}
-        self._namesakes: dict[object, set[int]] = defaultdict(set)
+        # For each run, where its nodes and its rows lie among the cluster's.
+        self.node_places = [_places(run.hosts, self.hosts) for run in runs]
         # Runs of one suite share their list of rows.
-        suites = {id(run.rows): run.rows for run in runs}
+        suites, benchmarks = {id(run.rows): run.rows for run in runs}, dict[tuple[Work, str], int]()
         unclear = ambiguous(suites.values())
-        places = {key: self._places_of(rows, unclear) for key, rows in suites.items()}
-        # A cached row measured memory, and not the cluster's storage.
-        self._uncached = {
-            key: np.array(["cached" not in it.flags for it in rows], bool) for key, rows in suites.items()
+        places = {
+            key: _places([(work_of(row, unclear), row.model) for row in rows], benchmarks)
+            for key, rows in suites.items()
         }
-        # For each run, where its rows and its nodes lie among the cluster's.
-        self.row_places = [places[id(run.rows)] for run in runs]
-        self.node_places = self._nodes_of_each()
-        shape = len(self._tracks), len(self.hosts)
-        # Each node's latest rate in each benchmark, and the figures behind it, which are 0 where it has none.
-        self.rates, self.counts = np.zeros((2, *shape), np.float32)
-        self.lapsed, self._days = np.zeros(shape[1], bool), np.full(shape[1], -1)
-        self._levels, self._ratios, self._intervals = np.full((3, len(runs), shape[0]), np.nan)
-        # By run, each benchmark's row in it; and by benchmark, each node's latest run.
-        self._rows, self._latest = np.zeros((len(runs), shape[0]), int), np.full(shape, -1)
-        self._level, self._interval = np.full((2, shape[0]), np.nan)
-        self._settings: dict[str, np.ndarray] = defaultdict(lambda: np.full(shape[1], "", object))
-        with np.errstate(all="ignore"):
-            self.entries = [self._add(at) for at in range(len(runs))]
-
-    def _places_of(self, rows: list[RowResult], unclear: set[str]) -> np.ndarray:
-        places = [
-            self._tracks.setdefault((work_of(row, unclear), row.model), len(self._tracks)) for row in rows
-        ]
-        for row, track in zip(rows, places, strict=True):
-            self._namesakes[_name_of(row)].add(track)
-        return np.array(places, int)
-
-    def _nodes_of_each(self) -> list[np.ndarray]:
-        places: list[np.ndarray] = []
-        for at, run in enumerate(self.runs):
-            if at and run.hosts == self.runs[0].hosts:
-                places.append(places[0])
-            else:
-                places.append(np.array([self.hosts.setdefault(it, len(self.hosts)) for it in run.hosts], int))
-        return places
-
-    def widened(self, at: int, name: str, rows: slice | np.ndarray) -> np.ndarray:
-        """Some rows of one of a run's arrays, with a column for each of the cluster's nodes."""
-        values, nodes = self.runs[at].arrays[name][rows], self.node_places[at]
-        if nodes is self.node_places[0] and len(nodes) == len(self.hosts):
-            return values
-        wide = np.zeros((len(values), len(self.hosts)), values.dtype)
-        wide[:, nodes] = values
-        return wide
-
-    def _add(self, at: int) -> Entry:
-        run, entry = self.runs[at], Entry(self.runs[at])
-        self._lapse(at)
-        widths = np.count_nonzero(run.arrays["count"], axis=1)
-        rows = np.flatnonzero((widths > 0) & run.arrays["full_size"] & self._uncached[id(run.rows)])
-        entry.of_nodes = np.full(len(run.hosts), np.nan)
-        if not len(rows):
-            return entry
-        tracks = self.row_places[at][rows]
-        rate, count = self.widened(at, "rate", rows), self.widened(at, "count", rows).astype(np.float32)
-        rates, counts = self.rates[tracks], self.counts[tracks]
-        known, measured = counts > 0, count > 0
-        # A node is set against its own last figure. Only one that has none is set against the cluster's.
-        expected = np.where(known, rates, self._level[tracks, None].astype(np.float32))
-        ratios = (rate * count).sum(axis=1) / (expected * count).sum(axis=1)
-        both = known & measured
-        entry.of_nodes = ((rate / expected).sum(axis=0, where=both) / both.sum(axis=0))[self.node_places[at]]
-        np.copyto(rates, rate, where=measured)
-        np.copyto(counts, count, where=measured)
-        self.rates[tracks], self.counts[tracks] = rates, counts
-        intervals = run.arrays["interval_pct"][rows]
-        fell = _fell(ratios, intervals, self._interval[tracks])
-        self._levels[at, tracks] = self._level[tracks] = (rates * counts).sum(axis=1) / counts.sum(axis=1)
-        self._intervals[at, tracks] = self._interval[tracks] = intervals
-        self._ratios[at, tracks], self._rows[at, tracks] = ratios, rows
-        self._latest[tracks] = np.where(measured, at, self._latest[tracks])
-        if compared := sorted(ratios[np.isfinite(ratios)].tolist()):
-            entry.compared, entry.lowest = len(compared), compared[0]
-            entry.typical = median(compared)
-        entry.regressions = sorted(
-            (
-                Change(run.rows[rows[it]], float(ratios[it]), run, int(widths[rows[it]]))
-                for it in np.flatnonzero(fell).tolist()
-            ),
-            key=lambda change: change.ratio,
+        self.row_places, self.shape = (
+            [places[id(run.rows)] for run in runs],
+            (len(benchmarks), len(self.hosts)),
         )
-        entry.settings = list(self._changed_settings(at))
-        return entry
+        self._lapsed = np.array(list(self._lapses()))
+        self.lapsed = self._lapsed[-1]
+        self._settings: dict[str, np.ndarray] = defaultdict(lambda: np.full(len(self.hosts), "", object))
+        self.entries: list[Entry] = []
+        # By benchmark: the runs that measured it, each with its row.
+        points = defaultdict(list)
+        for at, run in enumerate(runs):
+            real = np.flatnonzero(run.arrays["count"].any(axis=1) & run.arrays["full_size"]).tolist()
+            # A cached row measured memory, and not the cluster's storage.
+            for row in (real := [it for it in real if "cached" not in run.rows[it].flags]):
+                points[int(self.row_places[at][row])].append((at, row))
+            self.entries.append(Entry(run, list(self._changed_settings(at)) if real else []))
+        # By run and node: the sum of its figures over its last ones, and their number.
+        self._own = np.zeros((2, len(runs), len(self.hosts)))
+        with np.errstate(all="ignore"):
+            # Those that a node still has a figure for.
+            self.tracks = [it for key in sorted(points) if (it := self._track(points[key])).nodes]
+            for entry, own, nodes in zip(
+                self.entries, self._own[0] / self._own[1], self.node_places, strict=True
+            ):
+                entry.of_nodes = own[nodes]
+                entry.regressions.sort(key=lambda change: change.ratio)
+        namesakes = defaultdict(list)
+        for it in self.tracks:
+            namesakes[it.row.variant, it.row.node_count, it.row.model].append(it)
+        # Without those whose every node has since run the benchmark with other options.
+        self.current_tracks = []
+        for it in self.tracks:
+            others = namesakes[it.row.variant, it.row.node_count, it.row.model]
+            if (it.latest == np.max([one.latest for one in others], axis=0))[it.latest >= 0].any():
+                self.current_tracks.append(it)
+            else:
+                it.regression = None
+
+    def _lapses(self) -> Iterator[np.ndarray]:
+        """After each run, the nodes that have left."""
+        days, lapsed = np.full(len(self.hosts), -1), np.zeros(len(self.hosts), bool)
+        for run, nodes in zip(self.runs, self.node_places, strict=True):
+            with suppress(ValueError):
+                days[nodes] = date.fromisoformat(run.info.created[:10]).toordinal()
+            lapsed[nodes] = False
+            if len(present := np.sort(days[(days >= 0) & ~lapsed])):
+                lapsed |= (days >= 0) & (days < present[len(present) // 2] - LAPSE_DAYS)
+            yield lapsed.copy()
 
     def _changed_settings(self, at: int) -> Iterator[tuple[str, str, str]]:
         ran = self.runs[at].arrays["count"].sum(axis=0) > 0
@@ -191,73 +169,36 @@ class History:
                 if (differs := differs & (before != "") & (now != "")).any():
                     yield label, ", ".join(sorted(set(before[differs]))), ", ".join(sorted(set(now[differs])))
 
-    def _lapse(self, at: int) -> None:
-        nodes = self.node_places[at]
-        with suppress(ValueError):
-            self._days[nodes] = date.fromisoformat(self.runs[at].info.created[:10]).toordinal()
-        self.lapsed[nodes] = False
-        present = (self._days >= 0) & ~self.lapsed
-        if len(days := self._days[present]) and days.max() - days.min() > LAPSE_DAYS:
-            gone = present & (self._days < np.sort(days)[len(days) // 2] - LAPSE_DAYS)
-            self.lapsed |= gone
-            self.counts[:, gone] = 0
-
-    @cached_property
-    def tracks(self) -> list[Track]:
-        """Those that a node still has a figure for."""
-        return [self._track(at) for at in np.flatnonzero(self.counts.any(axis=1)).tolist()]
-
-    @property
-    def current_tracks(self) -> list[Track]:
-        return [it for it in self.tracks if not it.replaced]
-
-    def _track(self, track: int) -> Track:
-        points = np.flatnonzero(np.isfinite(self._levels[:, track]))
-        runs, last = [self.runs[at] for at in points.tolist()], int(points[-1])
-        row, own = runs[-1].rows[self._rows[last, track]], self.counts[track] > 0
-        ratio = float(self._ratios[last, track])
-        width = int(np.count_nonzero(runs[-1].arrays["count"][self._rows[last, track]]))
-        namesakes = self._latest[list(self._namesakes[_name_of(row)])].max(axis=0)
-        replaced = bool((namesakes > self._latest[track])[own].all())
-        return Track(
-            row=row,
-            runs=runs,
-            levels=self._levels[points, track],
-            nodes=int(own.sum()),
-            count=int(self.counts[track].sum()),
-            change=Change(row, ratio, runs[-1], width) if ratio > 0 else None,
-            regression=None if replaced else self._regression(track, row, points),
-            replaced=replaced,
-        )
-
-    def _regression(self, track: int, row: RowResult, points: np.ndarray) -> Change | None:
-        """Each node is set against its own figure at the best level, so it does not matter whose turn it was."""
+    def _track(self, points: list[tuple[int, int]]) -> Track:
+        """Also tells each run's entry what it changed."""
+        places, runs = np.array([at for at, _ in points]), [self.runs[at] for at, _ in points]
         rate, count = np.zeros((2, len(points), len(self.hosts)), np.float32)
-        for point, at in enumerate(points.tolist()):
-            arrays, nodes, position = self.runs[at].arrays, self.node_places[at], self._rows[at, track]
-            rate[point, nodes], count[point, nodes] = arrays["rate"][position], arrays["count"][position]
-        count[:, self.lapsed] = 0
-        latest = np.maximum.accumulate(np.where(count > 0, np.arange(len(points))[:, None], -1))
-        levels, intervals = self._levels[points, track], self._intervals[points, track]
-        best = _best_held(levels)
-        marks = np.where(latest[best] >= 0, rate[latest[best], np.arange(len(self.hosts))], levels[best])
-        done, due = rate * count, marks * count
-        with np.errstate(all="ignore"):
-            fell = _fell(done.sum(axis=1) / due.sum(axis=1), intervals, intervals[best])
-        found, since = None, None
-        for point in range(best + 1, len(points)):
-            # A retest has only the doubtful nodes, whose own findings tell of them.
-            if since is None and fell[point] and not self.runs[points[point]].info.retests:
-                since = point
-            if since is not None:
-                nodes = np.flatnonzero(latest[point] >= since)
-                ratio = float(
-                    done[latest[point, nodes], nodes].sum() / due[latest[point, nodes], nodes].sum()
-                )
-                found = Change(row, ratio, self.runs[points[since]], len(nodes))
-                if ratio >= 1 - TOLERANCE:
-                    found = since = None
-        return found
+        for point, (at, row) in enumerate(points):
+            arrays, nodes = self.runs[at].arrays, self.node_places[at]
+            rate[point, nodes], count[point, nodes] = arrays["rate"][row], arrays["count"][row]
+        series = _Series(rate, count, self._lapsed[places])
+        intervals = np.array([self.runs[at].arrays["interval_pct"][row] for at, row in points])
+        ratios, again = series.over(series.figures[:-1], 1), (count[1:] > 0) & (series.held[:-1] > 0)
+        self._own[:, places[1:]] += np.where(again, rate[1:] / series.figures[:-1], 0), again
+        fell, widths = _fell(ratios, intervals[1:], intervals[:-1]), np.count_nonzero(count[1:], axis=1)
+        change = None
+        for (at, row), ratio, width, lower in zip(
+            points[1:], ratios.tolist(), widths.tolist(), fell, strict=True
+        ):
+            change = Change(self.runs[at].rows[row], ratio, self.runs[at], width)
+            self.entries[at].ratios.append(ratio)
+            self.entries[at].regressions += [change] * bool(lower)
+        last, held = runs[-1].rows[points[-1][1]], series.held[-1] * ~self.lapsed
+        return Track(
+            row=last,
+            runs=runs,
+            levels=series.levels,
+            nodes=int(np.count_nonzero(held)),
+            count=int(held.sum()),
+            change=change,
+            regression=series.regression(last, runs, intervals),
+            latest=np.where(held > 0, places[series.latest[-1]], -1),
+        )
 
     @property
     def regressions(self) -> list[Change]:
@@ -266,27 +207,54 @@ class History:
 
     def trend(self) -> list[tuple[Entry, float, float]]:
         """After each run with a figure: the median benchmark's level over its first, and the lowest one's."""
-        known = np.isfinite(self._levels)
-        if not known.any():
-            return []
-        tracks = np.flatnonzero(self.counts.any(axis=1))
-        latest = np.maximum.accumulate(np.where(known, np.arange(len(known))[:, None], 0))[:, tracks]
-        shares = self._levels[latest, tracks] / self._levels[known.argmax(axis=0)[tracks], tracks]
-        runs = np.flatnonzero(known[:, tracks].any(axis=1))
-        # NaN sorts last.
-        ordered, count = np.sort(shares[runs], axis=1), np.isfinite(shares[runs]).sum(axis=1)
-        middle = (
-            ordered[np.arange(len(runs)), (count - 1) // 2] + ordered[np.arange(len(runs)), count // 2]
-        ) / 2
-        return [
-            (self.entries[at], float(middle[it]), float(ordered[it, 0]))
-            for it, at in enumerate(runs.tolist())
-        ]
+        shares: dict[Digest, dict[int, float]] = defaultdict(dict)
+        for number, track in enumerate(self.tracks):
+            for run, share in zip(track.runs, (track.levels / track.levels[0]).tolist(), strict=True):
+                shares[run][number] = share
+        found, latest = [], dict[int, float]()
+        for entry in (it for it in self.entries if it.run in shares):
+            latest |= shares[entry.run]
+            found.append((entry, median(latest.values()), min(latest.values())))
+        return found
 
 
-def _name_of(row: RowResult) -> object:
-    """What it is called whatever its options."""
-    return row.variant, row.node_count, row.model
+class _Series:
+    """One benchmark's rates, and the figures behind each, by run and node."""
+
+    def __init__(self, rate: np.ndarray, count: np.ndarray, lapsed: np.ndarray) -> None:
+        self._rate, self._count = rate, count
+        # After each run: each node's latest run, and the figures that it has from there.
+        self.latest = np.maximum.accumulate(np.where(count > 0, np.arange(len(count))[:, None], -1))
+        self.held = np.take_along_axis(count, self.latest, 0) * ((self.latest >= 0) & ~lapsed)
+        rates = np.take_along_axis(rate, self.latest, 0)
+        self.levels = (rates * self.held).sum(axis=1, dtype=float) / self.held.sum(axis=1)
+        # A node is set against its own figure. Only one that has none is set against the cluster's.
+        self.figures = np.where(self.held > 0, rates, self.levels[:, None].astype(np.float32))
+
+    def over(self, figures: np.ndarray, first: int) -> np.ndarray:
+        """The rate of each run from the `first`, over what these figures give for its nodes."""
+        rate, count = self._rate[first:], self._count[first:]
+        return np.asarray((rate * count).sum(axis=1) / (figures * count).sum(axis=1))
+
+    def regression(self, row: RowResult, runs: list[Digest], intervals: np.ndarray) -> Change | None:
+        best = _best_held(self.levels)
+        fell, found, since = _fell(self.over(self.figures[best], 0), intervals, intervals[best]), None, 0
+        for point in range(best + 1, len(runs)):
+            # A retest has only the doubtful nodes, whose own findings tell of them.
+            if found or (fell[point] and not runs[point].info.retests):
+                since = since if found else point
+                held = self.held[point] * (self.latest[point] >= since)
+                ratio = float(self.figures[point] @ held / (self.figures[best] @ held))
+                found = (
+                    Change(row, ratio, runs[since], int(np.count_nonzero(held)))
+                    if ratio < 1 - TOLERANCE
+                    else None
+                )
+        return found
+
+
+def _places(keys: Sequence[Key], known: dict[Key, int]) -> np.ndarray:
+    return np.array([known.setdefault(key, len(known)) for key in keys], int)
 
 
 def _fell(ratio: np.ndarray, interval: np.ndarray, interval_before: np.ndarray) -> np.ndarray:
