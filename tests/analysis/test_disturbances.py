@@ -13,6 +13,7 @@ from hpcbench.records.outcomes import Outcome
 from hpcbench.records.readings.reading import Reading, UnlikePeers
 from hpcbench.results.from_records.gathering import gather
 from tests.in_process import call
+from tests.report.sites import night
 from tests.simulation import PER_GPU, Bench, Fault, Fleet
 
 TENANT = {"foreign_gpu_processes": 1}
@@ -191,3 +192,11 @@ def test_printed_rates_count_alike_however_long_their_programs_ran(base):
     printed = Bench("x", plan="per_node", row={"external": True, "options": {"rate_pattern": "(.*)"}})
     faults = (Fault("gpu01", result={"perf": 100, "seconds": 5}), Fault(result={"perf": 50, "seconds": 0.01}))
     assert gather(Fleet(nodes=4, benches=(printed,), faults=faults).write(base)).rows[0].perf == 62.5
+
+
+@pytest.mark.parametrize(("metrics", "hostlist"), [(TENANT, "gpu02"), ({}, "")])
+@pytest.mark.parametrize("fault", [{"speed": 0.5}, {"outcome": "failed"}])
+def test_disturbed_runs_clear_no_finding(base, fault, metrics, hostlist):
+    for number, what in enumerate([fault, *[{"metrics": metrics}] * 3]):
+        night(number, nodes=4, benches=ONE, faults=(Fault("gpu02", 1, **what),)).write(base)
+    assert call("nodes", "--json", code=(0, 1)).json["hostlist"] == hostlist
