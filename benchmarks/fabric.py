@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from benchmarks._harness import Goals
-from hpcbench.analysis.judge.fabric import fabric_findings
+from hpcbench.analysis.judge.fabric import judge_fabric
 from hpcbench.records.run_folder import Base
 from tests.analysis.fabric.network import (
     ALL,
@@ -28,17 +28,18 @@ def try_fleet(nodes: int, base: Base, goals: Goals) -> float:
     for fault in FAULTS:
         trials = ((seed, *with_fault(leaves, fault, seed)) for seed in SEEDS)
         exact = sum(
-            named(fabric_findings(it.measure(recorded, seed))) == planted for seed, it, planted in trials
+            named(judge_fabric(it.measure(recorded, seed)).findings) == planted
+            for seed, it, planted in trials
         )
         goals.check(f"{nodes:,} nodes, {fault} at 70%: named exactly, of 20", exact, least=19)
     healthy = [Network.healthy(*leaves).measure(recorded, seed) for seed in SEEDS]
     began = time.process_time()
-    verdicts = [fabric_findings(results) for results in healthy]
+    verdicts = [judge_fabric(results).findings for results in healthy]
     seconds = (time.process_time() - began) / len(SEEDS)
     goals.check(f"{nodes:,} nodes, healthy: passes, of 20", sum(not named(it) for it in verdicts), least=20)
     goals.check(f"{nodes:,} nodes, healthy: no doubt either, of 20", sum(not it for it in verdicts), least=18)
     narrow = Network.healthy(*leaves).slow_uplinks(ALL, ALL, 1 / 2)
-    verdicts = [fabric_findings(narrow.measure(recorded, seed)) for seed in SEEDS]
+    verdicts = [judge_fabric(narrow.measure(recorded, seed)).findings for seed in SEEDS]
     right = sum(len(it) == 1 and not it[0].nodes and 1.9 < it[0].evidence[0].value < 2.1 for it in verdicts)
     goals.check(
         f"{nodes:,} nodes, oversubscribed 2 to 1: one finding with that ratio, of 20", right, least=19

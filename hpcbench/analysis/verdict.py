@@ -1,10 +1,14 @@
 """What `check`, `nodes` and `accept` find. Findings decide it."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from hpcbench.analysis.finding import NODE_PARTS, UNTESTED_KINDS, Finding, Level
 from hpcbench.analysis.judge.contract.clause import Clause
 from hpcbench.cluster.hostlist import compress
+
+if TYPE_CHECKING:
+    from hpcbench.analysis.judge.fabric import FabricVerdict
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +52,8 @@ class Verdict:
     too_large: set[str] = field(default_factory=set)
     # How many of the run's processes ended badly by themselves.
     failed_processes: int = 0
+    # Of one run, for its pages.
+    fabric: "FabricVerdict | None" = field(default=None, compare=False, repr=False)
     # Whether a `watch` fails it too.
     strict: bool = False
 

@@ -11,7 +11,7 @@ from tests.in_process import call
 
 
 def drawn(results):
-    [drawing] = fabric_view(results, diagnose(results))
+    [drawing] = fabric_view(diagnose(results))
     slow = {
         (host, rail)
         for block in drawing.blocks

@@ -52,14 +52,15 @@ def judge(
     peers = _judge_speed(collected, references, allowance)
     across = fabric.judge_fabric(results, sweep, collected.fabric_floors, allowance)
     collected.findings += across.findings
-    collected.judged |= across.judged
+    collected.judged |= set(across.vouched)
     _judge_soundness(collected, allow_missing)
     coverage.note_gaps(collected, peers)
     oversized = too_large(results)
     crashed = {name for it in collected.findings if it.nature == "defect" for name in it.benchmarks}
     alone = Verdict(
         findings=[*(it for it in collected.findings if not is_followed(it)), *coverage.remarks(results)],
-        limits=[limit for limit, _ in peers.limits],
+        limits=[limit for limit, _ in peers.limits] + across.limits,
+        fabric=across,
         clauses=collected.clauses,
         judged=collected.judged,
         too_large=oversized,

@@ -7,13 +7,12 @@ from itertools import groupby
 import numpy as np
 
 from hpcbench.analysis.finding import Finding
-from hpcbench.analysis.judge.fabric import judge_fabric
+from hpcbench.analysis.judge.fabric.limits import LinkLimits
 from hpcbench.analysis.judge.fabric.measured import Measured, Survey
-from hpcbench.analysis.judge.fabric.rates import NO_LEAF, LinkLimits, PairRates
+from hpcbench.analysis.judge.fabric.rates import NO_LEAF, PairRates
 from hpcbench.analysis.judge.fabric.uplinks import meetings_of, standard_across
 from hpcbench.analysis.verdict import Verdict
 from hpcbench.cluster.hostlist import compress
-from hpcbench.results.model import Results
 
 # Up to so many, each cell has room for its figure.
 MOST_NODES_IN_FIGURES, MOST_LEAVES_IN_FIGURES = 48, 12
@@ -90,9 +89,10 @@ class Drawing:
         return len(self.leaves) <= MOST_LEAVES_IN_FIGURES
 
 
-def fabric_view(results: Results, verdict: Verdict) -> list[Drawing] | None:
+def fabric_view(verdict: Verdict) -> list[Drawing] | None:
     """One drawing for each kind of node. Other pair rows are drawn only where the fabric's own did not run."""
-    fabric = judge_fabric(results)
+    if not (fabric := verdict.fabric):
+        return None
     paired = [
         (survey, limits) for survey, limits in fabric.surveys if limits.standard and not survey.within_nodes
     ]
@@ -101,10 +101,10 @@ def fabric_view(results: Results, verdict: Verdict) -> list[Drawing] | None:
     return [_drawing(fabric.measured, survey, limits, faults) for survey, limits in own] or None
 
 
-def rail_figures(results: Results) -> list[tuple[int, str, str, np.ndarray]]:
+def rail_figures(measured: Measured) -> list[tuple[int, str, str, np.ndarray]]:
     """For each row with flows: its position, a label, its unit, and each adapter's best rate by node and rail."""
-    figures = []
-    for survey in Measured(results).surveys:
+    figures, results = [], measured.results
+    for survey in measured.surveys:
         for position in np.unique(survey.rates.row).tolist():
             best = _best_by_adapter(survey.rates.where(survey.rates.row == position), len(results.hosts))
             figures.append((position, "with its best partner", results.rows[position].unit, best))

@@ -1,13 +1,12 @@
 """A node's part in what was measured between nodes."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from hpcbench.analysis.figures import median_of
-from hpcbench.analysis.finding import Finding
+from hpcbench.analysis.verdict import Verdict
 from hpcbench.report.html.fabric_view import rail_figures
 from hpcbench.report.peer_figures import ACCUSED, WATCHED
 from hpcbench.results.model import Results
@@ -24,15 +23,17 @@ class RailRates:
     median: float
 
 
-def rail_rates(results: Results, findings: Sequence[Finding]) -> list[RailRates]:
+def rail_rates(results: Results, verdict: Verdict) -> list[RailRates]:
     """All have a column for every rail that any has."""
-    figures = [it for it in rail_figures(results) if (it[3] > 0).any()]
+    figures = (
+        [it for it in rail_figures(verdict.fabric.measured) if (it[3] > 0).any()] if verdict.fabric else []
+    )
     shape = len(results.hosts), max((values.shape[1] for *_, values in figures), default=0)
     nodes, found = {host: at for at, host in enumerate(results.hosts)}, []
     for row, label, _, rates in figures:
         values, marks = np.full(shape, np.nan), np.zeros(shape, np.int8)
         values[:, : rates.shape[1]] = np.where(rates > 0, rates, np.nan)
-        for it in reversed(findings):
+        for it in reversed(verdict.findings):
             named = it.part == "nic" and it.level != "note" and results.rows[row].name in it.benchmarks
             if named and it.rail is not None and it.rail < shape[1]:
                 marks[[nodes[node] for node in it.nodes], it.rail] = (

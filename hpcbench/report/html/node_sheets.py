@@ -94,9 +94,7 @@ class NodeSheets:
     def _rails(self) -> NodeTables:
         # A row with each rank's own rate shows its rails among the figures.
         lines = [
-            it
-            for it in rail_rates(self._results, self._run.verdict.findings)
-            if it.row not in self._standings.ranks
+            it for it in rail_rates(self._results, self._run.verdict) if it.row not in self._standings.ranks
         ]
         rails = [f"Rail {number}" for number in range(lines[0].values.shape[1] if lines else 0)]
         tables = NodeTables("Rails", "Benchmark", rails, self._likes)

@@ -114,7 +114,7 @@ class RunView:
 
     @property
     def fabric(self) -> list[Drawing] | None:
-        return fabric_view(self.results, self.verdict)
+        return fabric_view(self.verdict)
 
     @cached_property
     def _benchmark_links(self) -> dict[str, str]:

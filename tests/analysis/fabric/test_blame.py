@@ -2,12 +2,15 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hpcbench.analysis.judge.fabric import fabric_findings, innocent_partners, judged_rows
+from hpcbench.analysis.judge.diagnose import diagnose
+from hpcbench.analysis.judge.fabric import innocent_partners, judge_fabric
 from hpcbench.analysis.judge.fabric.graph import medians_by
+from hpcbench.analysis.judge.speed.limit import limit_of
 from hpcbench.records.run_folder import Base
 from tests.analysis.fabric.network import (
     ALL,
@@ -41,7 +44,7 @@ def recorded(tmp_path_factory):
 def judge(recorded):
     def findings(network, seed=0, floors=None, **how):
         sizes = tuple(np.bincount(network.leaf).tolist())
-        return fabric_findings(network.measure(recorded(sizes, **how), seed), floors=floors)
+        return judge_fabric(network.measure(recorded(sizes, **how), seed), floors=floors).findings
 
     return findings
 
@@ -171,7 +174,7 @@ def test_every_job_is_held_to_a_floor(judge, row):
 
 def test_a_dead_node_costs_only_its_own_measurements(recorded):
     results = Network.healthy(*SMALL).slow(11, 2, 0.7).measure(recorded(SMALL, dead=("n0009",)))
-    assert named(fabric_findings(results), "fail", "watch") == {("nic", "n0011", 2, None)}
+    assert named(judge_fabric(results).findings, "fail", "watch") == {("nic", "n0011", 2, None)}
     innocent = innocent_partners(results)
     assert {"n0008", "n0010", "n0001"} <= innocent and "n0009" not in innocent
 
@@ -216,6 +219,22 @@ def test_an_adapter_is_held_to_the_limit_on_speed(judge, share, topology, level)
     )
 
 
+def test_a_listed_limit_follows_from_the_flows(recorded):
+    results = Network.healthy(*SMALL).slow(9, 2, 0.7).measure(recorded(SMALL))
+    verdict, flows = diagnose(results), results.groups["flows"].variables
+    flows = pd.DataFrame({name: flows[name].values for name in ("source", "target", "rail", "rate")})
+    ways = [
+        flows[flows.source != flows.target].groupby([end, "rail"]).rate.max() for end in ("source", "target")
+    ]
+    expected, listed = limit_of(np.minimum(*(it.to_numpy(float) for it in ways))), verdict.limits[0]
+    assert (listed.count, listed.standard, listed.limit) == (320, expected.standard, expected.limit)
+    assert (listed.slowest.node, listed.slowest.device) == ("n0009", 2)
+    assert verdict.findings[0].measurements[0].limit == pytest.approx(listed.limit, rel=1e-3)
+    assert [it.benchmark for it in verdict.limits[1:]] == [row.name for row in results.rows if not row.pairs][
+        :3
+    ]
+
+
 def test_a_rail_that_a_node_lacks_does_not_pass(judge):
     findings = judge(Network.healthy(*SMALL), lacking=(("n0009", 2),))
     assert [(it.kind, it.nodes, it.rail) for it in findings] == [("health", ("n0009",), 2)]
@@ -252,9 +271,9 @@ def test_a_retest_repeats_a_fault_until_it_is_mended(recorded, change, doubtful,
 
     sweep, nodelist = change(built()).measure(recorded(SMALL)), tuple(f"n{n:04}" for n in doubtful)
     again = recorded(SMALL, nodelist=nodelist, partners=tuple(sorted(set(sweep.hosts) - set(nodelist))))
-    assert named(fabric_findings(change(built()).measure(again, 1), sweep), "fail", "watch") == {blamed}
-    assert not fabric_findings(built().measure(again, 1), sweep)
-    assert judged_rows(again, sweep) >= {row.name for row in again.rows if row.pairs}
+    assert named(judge_fabric(change(built()).measure(again, 1), sweep).findings, "fail", "watch") == {blamed}
+    assert not judge_fabric(built().measure(again, 1), sweep).findings
+    assert judge_fabric(again, sweep).vouched.keys() >= {row.name for row in again.rows if row.pairs}
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 2), st.floats(0, 100)), min_size=1))
@@ -285,6 +304,6 @@ def test_no_mix_of_faults_passes(recorded, sizes, topology, faults, floor):
     for of_a_leaf, at, rails, share in faults:
         network.slow(network.leaf == at % len(sizes) if of_a_leaf else at % sum(sizes), rails, share)
     results = network.measure(recorded(sizes, topology, 2))
-    findings = fabric_findings(results, floors={row.name: floor for row in results.rows})
+    findings = judge_fabric(results, floors={row.name: floor for row in results.rows}).findings
     assert bool(named(findings)) == bool(faults or floor == 100)
     assert all(it.message and it.action for it in findings)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import orjson
 import pytest
 
-from hpcbench.analysis.judge.fabric import fabric_findings
+from hpcbench.analysis.judge.fabric import judge_fabric
 from hpcbench.results.from_records.gathering import gather
 from tests.in_process import call
 from tests.simulation import PAIRS, Bench, Fault, Fleet
@@ -102,6 +102,6 @@ def test_every_pair_is_held_to_a_rules_floor_and_not_each_nodes_best(base, tmp_p
 def test_an_export_without_flows_still_names_the_adapter(base):
     results = gather(write(base, Fault("gpu05", 2, PAIRS.name, speed=0.6)))
     del results.groups["flows"]
-    assert [(it.part, it.nodes, it.rail) for it in fabric_findings(results) if it.level != "note"] == [
+    assert [(it.part, it.nodes, it.rail) for it in judge_fabric(results).findings if it.level != "note"] == [
         ("nic", ("gpu05",), 2)
     ]

@@ -9,21 +9,16 @@ import numpy as np
 from hpcbench.analysis.finding import LEVELS, Finding
 from hpcbench.analysis.judge.fabric.cause import Cause
 from hpcbench.analysis.judge.fabric.groups import Groups
+from hpcbench.analysis.judge.fabric.limits import LinkLimits
 from hpcbench.analysis.judge.fabric.measured import Measured, Survey, is_fabric
 from hpcbench.analysis.judge.fabric.pairs import Pairs
 from hpcbench.analysis.judge.fabric.ports import transport_findings
-from hpcbench.analysis.judge.fabric.rates import NO_LEAF, LinkLimits, PairRates
+from hpcbench.analysis.judge.fabric.rates import NO_LEAF, PairRates
+from hpcbench.analysis.verdict import PeerLimit
 from hpcbench.cluster.hostlist import compress
 from hpcbench.results.model import Results
 
-__all__ = [
-    "FabricVerdict",
-    "fabric_findings",
-    "innocent_partners",
-    "is_fabric",
-    "judge_fabric",
-    "judged_rows",
-]
+__all__ = ["FabricVerdict", "innocent_partners", "is_fabric", "judge_fabric"]
 
 
 @dataclass(frozen=True)
@@ -31,13 +26,10 @@ class FabricVerdict:
     findings: list[Finding]
     # By row whose speed was held to a limit: the hosts that met it on every rail, and that no finding names there.
     vouched: dict[str, set[str]]
+    limits: list[PeerLimit]
     # For the drawing.
     measured: Measured
     surveys: list[tuple[Survey, LinkLimits]]
-
-    @property
-    def judged(self) -> set[str]:
-        return set(self.vouched)
 
 
 def judge_fabric(
@@ -67,17 +59,8 @@ def judge_fabric(
     for finding in (it for it in findings if it.level != "note"):
         for row in vouched.keys() & finding.benchmarks:
             vouched[row] -= set(finding.nodes)
-    return FabricVerdict(findings, vouched, measured, pairs.limits)
-
-
-def fabric_findings(
-    results: Results, sweep: Results | None = None, floors: Mapping[str, float] | None = None
-) -> list[Finding]:
-    return judge_fabric(results, sweep, floors).findings
-
-
-def judged_rows(results: Results, sweep: Results | None = None) -> set[str]:
-    return judge_fabric(results, sweep).judged
+    limits = [it for it in (*pairs.limits, *groups.limits) if it.rows[0] in vouched]
+    return FabricVerdict(findings, vouched, limits, measured, pairs.surveys)
 
 
 def innocent_partners(results: Results) -> set[str]:

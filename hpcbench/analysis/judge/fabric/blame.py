@@ -13,7 +13,8 @@ import numpy as np
 from hpcbench.analysis.judge.fabric import uplinks
 from hpcbench.analysis.judge.fabric.cause import Cause, Shape
 from hpcbench.analysis.judge.fabric.graph import Suspects, culprits
-from hpcbench.analysis.judge.fabric.rates import NO_LEAF, LinkLimits, PairRates
+from hpcbench.analysis.judge.fabric.limits import LinkLimits
+from hpcbench.analysis.judge.fabric.rates import NO_LEAF, PairRates
 from hpcbench.analysis.judge.fabric.uplinks import MOST, meetings_of, standard_across
 
 # More slow links than this are told of together.
@@ -54,7 +55,12 @@ class Inquiry:
             slow = PairRates.joined([it.rates for it in links])
             value, expected = np.median([[it.value, it.expected] for it in links], axis=0).tolist()
             links = [Cause("links", slow, slow.nodes, value, expected, sure=any(it.sure for it in links))]
-        return [it for it in causes if it.shape != "either"] + links
+        causes = [it for it in causes if it.shape != "either"] + links
+        return [replace(it, limit=it.expected * self._least_share(it)) for it in causes]
+
+    def _least_share(self, cause: Cause) -> float:
+        longer = cause.shape in ("spines", "oversubscribed")
+        return self.limits.link if cause.of_links else self.limits.path if longer else self.limits.part
 
     def shown_sound(self, row: int) -> set[int]:
         """The nodes that had, in this row and on every rail, a pair that was not slow. Call `causes` first."""

@@ -45,6 +45,7 @@ class Cause:
     sure: bool = True
     # The node's own traffic shows it too.
     also_alone: bool = False
+    limit: float = 0
 
     @property
     def ratio(self) -> float:

@@ -7,12 +7,14 @@ from statistics import median
 
 import numpy as np
 
-from hpcbench.analysis.finding import Evidence, Finding, Part
+from hpcbench.analysis.finding import Evidence, Finding, Measurement, Part
 from hpcbench.analysis.judge.fabric.cause import BETWEEN_LEAVES, Cause
+from hpcbench.analysis.judge.fabric.limits import ROUGH_ALLOWANCE, limit_among, peer_limit
 from hpcbench.analysis.judge.fabric.measured import Job, Measured, is_all_reduce, is_fabric, is_rough
-from hpcbench.analysis.judge.fabric.rates import NO_LEAF, ROUGH_ALLOWANCE, limit_among
+from hpcbench.analysis.judge.fabric.rates import NO_LEAF
 from hpcbench.analysis.judge.fabric.wording import rounded
 from hpcbench.analysis.judge.speed.limit import WIDEST_ALLOWANCE, Limit
+from hpcbench.analysis.verdict import PeerLimit
 from hpcbench.cluster.hostlist import compress
 from hpcbench.results.model import RowResult
 
@@ -46,7 +48,7 @@ class Groups:
     sweep: Measured | None
     # What the pairs have found.
     causes: list[Cause]
-    limits: list[tuple[list[Job], Limit]] = field(default_factory=list)
+    limits: list[PeerLimit] = field(default_factory=list)
     # By row that was held to a limit: the nodes of the groups that met it.
     sound: dict[int, set[int]] = field(default_factory=dict)
 
@@ -83,9 +85,14 @@ class Groups:
         allowance, limits = 2 * ROUGH_ALLOWANCE if is_rough(row) else WIDEST_ALLOWANCE, {}
         for spans in {job.spans for job in jobs} if before or len({job.nodes for job in jobs}) > 1 else ():
             own = [job for job in jobs if job.spans == spans]
-            runs = (np.array([job.perf for job in run if job.spans == spans]) for run in (own, before))
-            limits[spans] = max((limit_among(it, allowance) for it in runs), key=lambda it: it.limit)
-            self.limits.append((own, limits[spans]))
+            runs = [(self.measured.results, own), *([(sweep.results, before)] if sweep else [])]
+            rates = [(run, np.array([job.perf for job in it if job.spans == spans])) for run, it in runs]
+            last = min(own, key=lambda job: job.perf)
+            slowest = PeerLimit.Slowest(
+                compress(self.measured.hosts[it] for it in last.nodes), None, last.perf
+            )
+            self.limits.append(held := peer_limit([row], "perf", rates, allowance, slowest))
+            limits[spans] = Limit(held.standard, held.allowance)
         return limits
 
     def _shortfalls(self, position: int, peers: dict[bool, Limit], floor: float) -> Iterator[_Shortfall]:
@@ -122,7 +129,7 @@ class Groups:
         if not (like and is_all_reduce(row) and row.node_count > 1 and _tells_bandwidth(row)):
             return None
         rates = max(like, key=lambda it: it.rows[0].node_class == row.node_class).rates
-        by_pairs = limit_among(rates.best.ravel()).standard * len(np.unique(rates.rail))
+        by_pairs = limit_among(rates.best).standard * len(np.unique(rates.rail))
         inside = (it for run in runs for it in run.results.rows if it.node_count == 1 and is_all_reduce(it))
         inside = (it for it in inside if it.measured and _alike(it, row) and _tells_bandwidth(it))
         return min([by_pairs, *(it.perf for it in inside)])
@@ -175,4 +182,9 @@ def _finding(measured: Measured, shortfalls: list[_Shortfall], nodes: set[int], 
         message=message,
         action=action,
         evidence=(Evidence("perf", rounded(value), rounded(bound.expected), row.unit),),
+        measurements=(
+            Measurement(
+                run=measured.results.info.name, benchmark=row.name, value=value, limit=bound.doubtful
+            ),
+        ),
     )

@@ -1,7 +1,7 @@
 """Judges every pair: against its peers, against its ports' rates, and against a floor."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,10 +9,13 @@ import numpy as np
 from hpcbench.analysis.finding import Evidence, Finding
 from hpcbench.analysis.judge.fabric.blame import Elsewhere, Inquiry
 from hpcbench.analysis.judge.fabric.cause import Cause
+from hpcbench.analysis.judge.fabric.limits import ROUGH_ALLOWANCE, LinkLimits, peer_limit
 from hpcbench.analysis.judge.fabric.measured import Measured, Survey, is_rough
 from hpcbench.analysis.judge.fabric.ports import PORT_SHARE, best_port_share, port_shares, under_port_rates
-from hpcbench.analysis.judge.fabric.rates import LinkLimits, PairRates
+from hpcbench.analysis.judge.fabric.rates import PairRates
 from hpcbench.analysis.judge.fabric.wording import Wording
+from hpcbench.analysis.judge.speed.limit import WIDEST_ALLOWANCE
+from hpcbench.analysis.verdict import PeerLimit
 from hpcbench.results.fabric import NVLINK
 from hpcbench.results.model import RowResult
 
@@ -29,19 +32,38 @@ class Pairs:
     allowance: float | None
     causes: list[Cause]
     findings: list[Finding] = field(default_factory=list)
-    limits: list[tuple[Survey, LinkLimits]] = field(default_factory=list)
+    limits: list[PeerLimit] = field(default_factory=list)
+    surveys: list[tuple[Survey, LinkLimits]] = field(default_factory=list)
     # By row that was held to a limit: the nodes that met it.
     sound: dict[int, set[int]] = field(default_factory=dict)
 
     def judge(self, floors: Mapping[str, float]) -> None:
         for survey in self.measured.surveys:
-            runs = [it.rates for it in (survey, *self._in_sweep(survey))]
-            self.limits.append((survey, LinkLimits.of(runs, rough=survey.rough, allowance=self.allowance)))
-        for survey, limits in self.limits:
+            before = [it.rates for it in self._in_sweep(survey)]
+            self.surveys.append(
+                (survey, self._limits(survey.rows, "rate", survey.rates, before, survey.rough))
+            )
+        for survey, limits in self.surveys:
             (self._of_single_nodes if survey.within_nodes else self._of_survey)(survey, limits)
         for position, row in enumerate(self.measured.results.rows):
             if row.pairs and row.node_count == 2 and len(rates := self.measured.whole_pairs(position)):
                 self._of_whole_pairs(row, rates, floors.get(row.name))
+
+    def _limits(
+        self, rows: Sequence[RowResult], metric: str, rates: PairRates, before: list[PairRates], rough: bool
+    ) -> LinkLimits:
+        """The peers are the ends, each with its best partner. Unless they share a leaf, their paths differ."""
+        alike = 2 * (rates.within_a_leaf | (rates.source == rates.target)).sum() > (~rates.crossing).sum()
+        allowance = ROUGH_ALLOWANCE if rough else self.allowance or (None if alike else WIDEST_ALLOWANCE)
+        runs = [
+            (self.measured.results, rates.best),
+            *((self.sweep.results, it.best) for it in before if self.sweep),
+        ]
+        node, rail = divmod(int(np.nanargmin(rates.best)), rates.shape[1])
+        place = self.measured.hosts[node], rail if metric == "rate" else None
+        slowest = PeerLimit.Slowest(*place, float(rates.best[node, rail]))
+        self.limits.append(peer_limit(rows, metric, runs, allowance, slowest))
+        return LinkLimits.at(self.limits[-1])
 
     def _in_sweep(self, survey: Survey) -> list[Survey]:
         return [it for it in self.sweep.surveys if it.key == survey.key] if self.sweep else []
@@ -94,7 +116,7 @@ class Pairs:
             before = (
                 [sweep.whole_pairs(at) for at in sweep.results.by_kind.get(row.kind, [])[:1]] if sweep else []
             )
-            limits = LinkLimits.of([rates, *before], rough=is_rough(row), allowance=self.allowance)
+            limits = self._limits([row], "perf", rates, before, is_rough(row))
             inquiry = Inquiry(rates, limits, self._excused(rates, by_rail=False, doubts_too=True), before)
             self._add(self._causes(inquiry, {}), Wording(self.measured, (row,), "peers", by_rail=False))
         if floor:
@@ -118,7 +140,7 @@ class Pairs:
     def _marks(self, *, within_nodes: bool) -> Elsewhere:
         return {
             (node, rail): 1 if survey.rates.best[node, rail] < limits.part * limits.standard else -1
-            for survey, limits in reversed(self.limits)
+            for survey, limits in reversed(self.surveys)
             if survey.within_nodes == within_nodes
             for node, rail in np.argwhere(np.isfinite(survey.rates.best)).tolist()
         }

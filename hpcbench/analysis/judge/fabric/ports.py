@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from hpcbench.analysis.finding import Evidence, Finding
+from hpcbench.analysis.judge.fabric.limits import limit_among
 from hpcbench.analysis.judge.fabric.measured import Measured, Survey
-from hpcbench.analysis.judge.fabric.rates import limit_among
 from hpcbench.cluster.hostlist import compress
 
 # A sound adapter carries over nine tenths of its port's rate.
@@ -41,7 +41,7 @@ def best_port_share(
     """The share that the best adapters reach, and the least that they should. NaN where no rate is known."""
     nodes, row = survey.rates.target, survey.rows[0]
     if np.isfinite(shares).any():
-        return limit_among(replace(survey.rates, value=shares).best.ravel()).standard, PORT_SHARE
+        return limit_among(replace(survey.rates, value=shares).best).standard, PORT_SHARE
     rates, gpus = (measured.results.array("hosts", name) for name in ("infiniband_gbit_s", "listed_gpus"))
     if survey.rough or survey.by_nvlink or row.unit != "GB/s" or row.slots < _LEAST_RAILS or rates is None:
         return np.nan, _NODE_SHARE

@@ -1,15 +1,11 @@
-"""Rates between two ends, and the limits that they are held to."""
+"""Rates between two ends."""
 
 from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
 
-from hpcbench.analysis.judge.speed.limit import WIDEST_ALLOWANCE, Limit, limit_of
-
 NO_LEAF = -1
-# For rates that depend on CPUs as well as on the network.
-ROUGH_ALLOWANCE = 0.25
 
 
 @dataclass(frozen=True)
@@ -72,35 +68,3 @@ class PairRates:
         for way, ends in zip(ways, self.ends, strict=True):
             np.fmax.at(way, ends, self.value)
         return np.asarray(np.fmin(*ways).reshape(self.shape))
-
-
-def limit_among(rates: np.ndarray, allowance: float | None = None) -> Limit:
-    """Where they are too few to set a limit, the best is the standard."""
-    return limit_of(rates, allowance) or Limit(
-        float(np.nanmax(rates, initial=0)), allowance or WIDEST_ALLOWANCE
-    )
-
-
-@dataclass(frozen=True)
-class LinkLimits:
-    standard: float
-    # As shares of what is expected. A part whose best rate is under `part` is doubtful, and under `sure` faulty.
-    part: float = 1
-    sure: float = 1
-    # A longer path may cost a healthy pair all down to `path`. One rate alone is slow only under `link`.
-    path: float = 1
-    link: float = 1
-
-    @classmethod
-    def at(cls, limit: Limit) -> "LinkLimits":
-        own, wide = Limit(1, limit.allowance), Limit(1, max(limit.allowance, WIDEST_ALLOWANCE))
-        return cls(limit.standard, own.limit, own.gross, wide.limit, wide.gross)
-
-    @classmethod
-    def of(cls, runs: list[PairRates], *, rough: bool, allowance: float | None = None) -> "LinkLimits":
-        """The peers are the ends, each with its best partner. Of a retest and its sweep, the higher limit holds."""
-        rates = runs[0]
-        alike = 2 * (rates.within_a_leaf | (rates.source == rates.target)).sum() > (~rates.crossing).sum()
-        # Unless they share a leaf, some pairs have further to go than others.
-        allowance = ROUGH_ALLOWANCE if rough else allowance or (None if alike else WIDEST_ALLOWANCE)
-        return cls.at(max((limit_among(it.best.ravel(), allowance) for it in runs), key=lambda it: it.limit))

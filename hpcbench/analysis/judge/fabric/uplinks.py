@@ -8,7 +8,8 @@ import numpy as np
 
 from hpcbench.analysis.judge.fabric.cause import Cause, Shape
 from hpcbench.analysis.judge.fabric.graph import culprits, medians_by
-from hpcbench.analysis.judge.fabric.rates import LinkLimits, PairRates, limit_among
+from hpcbench.analysis.judge.fabric.limits import LinkLimits, limit_among
+from hpcbench.analysis.judge.fabric.rates import PairRates
 
 # So large a share of a whole stands for the whole.
 MOST = 0.75

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from hpcbench.analysis.finding import Evidence, Finding, Part
+from hpcbench.analysis.finding import Evidence, Finding, Measurement, Part
 from hpcbench.analysis.judge.fabric.cause import BETWEEN_LEAVES, Cause, Shape
 from hpcbench.analysis.judge.fabric.measured import Measured
 from hpcbench.analysis.judge.fabric.rates import NO_LEAF
@@ -116,9 +116,14 @@ class Wording:
             row for it in self.measured.surveys if it.within_nodes and cause.also_alone for row in it.rows
         ]
         rows = tuple(row.name for row in (self.rows if cause.shape in BETWEEN_LEAVES else shown))
-        evidence = Evidence("perf", rounded(cause.value), rounded(cause.expected), self.rows[0].unit)
+        figures, reading, unit = (cause.value, cause.expected, cause.limit), "perf", self.rows[0].unit
         if self.basis == "latency":
-            evidence = Evidence("latency_us", rounded(1 / cause.value), rounded(1 / cause.expected), "us")
+            figures, reading, unit = (
+                (1 / cause.value, 1 / cause.expected, 1 / cause.limit),
+                "latency_us",
+                "us",
+            )
+        (value, expected, limit), run = map(rounded, figures), self.measured.results.info.name
         words = self._words(cause) | {"rail": rail, "rows": ", ".join(rows)}
         return Finding(
             level="fail" if cause.sure else "watch",
@@ -135,7 +140,10 @@ class Wording:
             benchmarks=rows,
             message=f"{message.format_map(words)} {self._other_explanation(cause)}".strip(),
             action=action.format_map(words),
-            evidence=(evidence,),
+            evidence=(Evidence(reading, value, expected, unit),),
+            measurements=(
+                Measurement(run=run, benchmark=rows[0], value=value, limit=limit, reading=reading),
+            ),
         )
 
     def _words(self, cause: Cause) -> dict[str, object]:
