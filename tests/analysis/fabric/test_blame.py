@@ -271,8 +271,10 @@ def test_a_retest_repeats_a_fault_until_it_is_mended(recorded, change, doubtful,
 
     sweep, nodelist = change(built()).measure(recorded(SMALL)), tuple(f"n{n:04}" for n in doubtful)
     again = recorded(SMALL, nodelist=nodelist, partners=tuple(sorted(set(sweep.hosts) - set(nodelist))))
-    assert named(judge_fabric(change(built()).measure(again, 1), sweep).findings, "fail", "watch") == {blamed}
-    assert not judge_fabric(built().measure(again, 1), sweep).findings
+    for network, expected in ((change(built()), {blamed}), (built(), set())):
+        # Oversubscription names no node.
+        findings = [it for it in judge_fabric(network.measure(again, 1), sweep).findings if it.nodes]
+        assert named(findings, "fail", "watch") == expected
     assert judge_fabric(again, sweep).vouched.keys() >= {row.name for row in again.rows if row.pairs}
 
 

@@ -103,6 +103,12 @@ def test_a_retest_repeats_an_adapter_and_vouches_for_it_only_once_it_is_mended(r
         assert "n0001" in mended.vouched[row] - again.vouched[row]
 
 
+def test_a_retest_in_which_every_pair_has_the_slow_node_does_not_fail_the_fleet(recorded):
+    network = Network.healthy(2, 2, rails=1).slow(1, 0, 0.5)
+    sweep, retest = (network.measure(recorded((2, 2), it, topology=True)) for it in ((), ("n0001",)))
+    assert named(judge_fabric(retest, sweep).findings, "fail", "watch") == {("nic", "n0001", 0, None)}
+
+
 def test_a_retest_whose_pairs_are_all_slow_vouches_for_none(recorded):
     sweep = drawn_from(np.ones((16, 16)), recorded((16,)))
     verdict = judge_fabric(drawn_from(np.full((16, 16), 0.6), recorded((16,), ("n0003",), 1)), sweep)

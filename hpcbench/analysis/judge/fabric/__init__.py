@@ -76,19 +76,12 @@ def innocent_partners(results: Results) -> set[str]:
 
 def _unfilled(measured: Measured) -> Iterator[Finding]:
     """Notes on the uplinks that were not tested."""
-    rates = PairRates.joined(
-        [PairRates.none(), *(it.rates for it in measured.surveys if not it.within_nodes)]
-    )
+    paired = [it.rates for it in measured.surveys if not it.within_nodes]
+    rates = PairRates.joined([PairRates.none(), *paired])
     leaves, fullest = measured.leaf[list(rates.nodes)], np.zeros(len(measured.switches), int)
-    unplaced = [
-        measured.hosts[node] for node, leaf in zip(rates.nodes, leaves, strict=True) if leaf == NO_LEAF
-    ]
+    unplaced = compress(measured.hosts[node] for node in rates.nodes if measured.leaf[node] == NO_LEAF)
     if len(leaves) > 2 and unplaced:
-        which = (
-            "No node's leaf is known"
-            if len(unplaced) == len(leaves)
-            else f"{compress(unplaced)} have no known leaf"
-        )
+        which = "No node's leaf is known" if (leaves == NO_LEAF).all() else f"{unplaced} have no known leaf"
         yield _note(
             f"{which}, so no uplink was filled for them, and a slow leaf cannot be told from slow links or nodes.",
             "Give each node its `switch` in system.yaml, or have Slurm's topology set up.",

@@ -56,11 +56,14 @@ class Inquiry:
             value, expected = np.median([[it.value, it.expected] for it in links], axis=0).tolist()
             links = [Cause("links", slow, slow.nodes, value, expected, sure=any(it.sure for it in links))]
         causes = [it for it in causes if it.shape != "either"] + links
-        return [replace(it, limit=it.expected * self._least_share(it)) for it in causes]
+        return [self._with_its_limit(it) for it in causes]
 
-    def _least_share(self, cause: Cause) -> float:
+    def _with_its_limit(self, cause: Cause) -> Cause:
         longer = cause.shape in ("spines", "oversubscribed")
-        return self.limits.link if cause.of_links else self.limits.path if longer else self.limits.part
+        share = self.limits.link if cause.of_links else self.limits.path if longer else self.limits.part
+        # A floor allows for no noise.
+        sure = cause.shape != "hidden" if self.floor else cause.sure
+        return replace(cause, limit=share * cause.expected, sure=sure)
 
     def shown_sound(self, row: int) -> set[int]:
         """The nodes that had, in this row and on every rail, a pair that was not slow. Call `causes` first."""
@@ -94,7 +97,7 @@ class Inquiry:
         meetings = meetings_of(across := rates.where(rates.crossing & self._between_sound_adapters))
         causes = list(uplinks.alike_on_every_leaf(across, meetings, self.limits))
         if floor and causes:
-            causes = [replace(causes[0], shape="spines", sure=True)]
+            causes = [replace(causes[0], shape="spines")]
         else:
             causes += uplinks.slow_uplinks(across, meetings, self.across, self.limits)
         for cause in causes:

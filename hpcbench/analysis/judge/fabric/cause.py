@@ -1,33 +1,19 @@
 """One explanation of slow rates, before it is put into words."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
 from hpcbench.analysis.judge.fabric.rates import PairRates
 
-Shape = Literal[
-    # Slow with every partner: one adapter, all of a node's, a rail's on a leaf, all on a leaf, a rail's, all.
-    "adapter",
-    "node",
-    "leaf_rail",
-    "leaf",
-    "rail",
-    "everything",
-    # Slow only between leaves: a leaf's uplinks, those of one of several leaves, a rail's, and all of them.
-    "uplinks",
-    "some_uplinks",
-    "spine_rail",
-    "spines",
-    "oversubscribed",
-    # One pair; pairs that no part explains; pairs that an end might explain; an end that has yet to show its speed.
-    "link",
-    "links",
-    "either",
-    "hidden",
-]
-BETWEEN_LEAVES = ("uplinks", "some_uplinks", "spine_rail", "spines", "oversubscribed")
+# Slow with every partner: one adapter, all of a node's, a rail's on a leaf, all on a leaf, a rail's, all.
+_OfAdapters = Literal["adapter", "node", "leaf_rail", "leaf", "rail", "everything"]
+# Slow only between leaves: a leaf's uplinks, those of one of several leaves, a rail's, and all of them.
+_OfUplinks = Literal["uplinks", "some_uplinks", "spine_rail", "spines", "oversubscribed"]
+# One pair; many that no part explains; those of an adapter that is not proven; and that adapter's doubt.
+Shape = _OfAdapters | _OfUplinks | Literal["link", "links", "either", "hidden"]
+BETWEEN_LEAVES = get_args(_OfUplinks)
 
 
 @dataclass(frozen=True)

@@ -72,9 +72,8 @@ class Groups:
         for nodes, own in by_nodes.items():
             leaf = measured.leaf[min(nodes)]
             whole_leaf = leaf != NO_LEAF and nodes == set(np.flatnonzero(measured.leaf == leaf).tolist())
-            yield _finding(
-                measured, own, set(nodes), "node" if len(nodes) == 1 else "leaf" if whole_leaf else "link"
-            )
+            part: Part = "node" if len(nodes) == 1 else "leaf" if whole_leaf else "link"
+            yield _finding(measured, own, set(nodes), part)
 
     def _like_groups(self, position: int, jobs: list[Job]) -> dict[bool, Limit]:
         """By whether they span leaves, since those that do not may rightly be faster."""
@@ -88,9 +87,8 @@ class Groups:
             runs = [(self.measured.results, own), *([(sweep.results, before)] if sweep else [])]
             rates = [(run, np.array([job.perf for job in it if job.spans == spans])) for run, it in runs]
             last = min(own, key=lambda job: job.perf)
-            slowest = PeerLimit.Slowest(
-                compress(self.measured.hosts[it] for it in last.nodes), None, last.perf
-            )
+            hosts = compress(self.measured.hosts[node] for node in last.nodes)
+            slowest = PeerLimit.Slowest(hosts, None, last.perf)
             self.limits.append(held := peer_limit([row], "perf", rates, allowance, slowest))
             limits[spans] = Limit(held.standard, held.allowance)
         return limits
@@ -98,14 +96,12 @@ class Groups:
     def _shortfalls(self, position: int, peers: dict[bool, Limit], floor: float) -> Iterator[_Shortfall]:
         row, members = self.measured.results.rows[position], [frozenset(it.nodes) for it in self.causes]
         doubtful, faulty = _OF_ROUGH_PAIRS if is_rough(row) else _OF_PAIRS
-        predicted = self._predicted(row)
+        rate = self._predicted(row)
+        by_pairs = [_Bound(rate, "what the pairs predict,", doubtful * rate, faulty * rate)] if rate else []
         for job in self.measured.rated_jobs(position):
             like = peers.get(job.spans)
             bounds = [_Bound(like.standard, "like groups'", like.limit, like.gross)] if like else []
-            if predicted:
-                bounds += [
-                    _Bound(predicted, "what the pairs predict,", doubtful * predicted, faulty * predicted)
-                ]
+            bounds += by_pairs
             if bounds or floor:
                 met = job.perf >= max([floor, *(it.doubtful for it in bounds)])
                 self.sound.setdefault(position, set()).update(job.nodes if met else ())

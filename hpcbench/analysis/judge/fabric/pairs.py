@@ -40,9 +40,8 @@ class Pairs:
     def judge(self, floors: Mapping[str, float]) -> None:
         for survey in self.measured.surveys:
             before = [it.rates for it in self._in_sweep(survey)]
-            self.surveys.append(
-                (survey, self._limits(survey.rows, "rate", survey.rates, before, survey.rough))
-            )
+            limits = self._limits(survey.rows, "rate", survey.rates, before, survey.rough)
+            self.surveys.append((survey, limits))
         for survey, limits in self.surveys:
             (self._of_single_nodes if survey.within_nodes else self._of_survey)(survey, limits)
         for position, row in enumerate(self.measured.results.rows):
@@ -55,10 +54,8 @@ class Pairs:
         """The peers are the ends, each with its best partner. Unless they share a leaf, their paths differ."""
         alike = 2 * (rates.within_a_leaf | (rates.source == rates.target)).sum() > (~rates.crossing).sum()
         allowance = ROUGH_ALLOWANCE if rough else self.allowance or (None if alike else WIDEST_ALLOWANCE)
-        runs = [
-            (self.measured.results, rates.best),
-            *((self.sweep.results, it.best) for it in before if self.sweep),
-        ]
+        runs = [(self.measured.results, rates.best)]
+        runs += [(self.sweep.results, it.best) for it in before if self.sweep]
         node, rail = divmod(int(np.nanargmin(rates.best)), rates.shape[1])
         place = self.measured.hosts[node], rail if metric == "rate" else None
         slowest = PeerLimit.Slowest(*place, float(rates.best[node, rail]))
@@ -69,30 +66,25 @@ class Pairs:
         return [it for it in self.sweep.surveys if it.key == survey.key] if self.sweep else []
 
     def _of_survey(self, survey: Survey, limits: LinkLimits) -> None:
-        rates, before, shares = survey.rates, self._in_sweep(survey), port_shares(survey)
+        rates, before = survey.rates, self._in_sweep(survey)
         wording = Wording(self.measured, survey.rows, "peers")
-        share, least = best_port_share(self.measured, survey, shares, limits.standard)
+        share, least = best_port_share(self.measured, [survey, *before], limits.standard)
         inquiry = Inquiry(rates, limits, self._excused(rates), [it.rates for it in before])
         for cause in self._causes(inquiry, self._marks(within_nodes=True), anchored=share >= 0):
             if cause.shape == "oversubscribed":
                 self.causes.append(cause)
-                finding = _against_design(wording.finding(cause), round(1 / cause.ratio, 2), survey)
-                # The sweep has said it, and a retest is of other things.
-                self.findings += [finding] * (finding.level == "fail" or not self.sweep)
+                self.findings += [_against_design(wording.finding(cause), round(1 / cause.ratio, 2), survey)]
             else:
-                self._add([_as_built(cause, survey, shares)], wording)
+                self._add([_as_built(cause, survey)], wording)
         if not survey.rough and (survey.latency_us > 0).any():
             self._of_latencies(survey, next((it for it in before if (it.latency_us > 0).any()), survey))
         self.findings += under_port_rates(self.measured, survey, share, least)
         self.findings += self._lacking_rails(survey)
 
     def _of_latencies(self, survey: Survey, peers: Survey) -> None:
-        timed, usual = (
-            survey.rates.where(survey.latency_us > 0),
-            np.median(peers.latency_us[peers.latency_us > 0]),
-        )
-        inverse = 1 / survey.latency_us[survey.latency_us > 0]
-        rates = replace(timed, value=inverse, together=np.ones_like(timed.together))
+        timed = replace(survey.rates, value=survey.latency_us).where(survey.latency_us > 0)
+        rates = replace(timed, value=1 / timed.value, together=np.ones_like(timed.together))
+        usual = np.median(peers.latency_us[peers.latency_us > 0])
         # Further hops and a busy CPU add little, but far more than they take from a rate.
         limits = LinkLimits(1 / float(usual), part=1 / 2, sure=1 / 3, path=1 / 2, link=1 / 3)
         causes = self._causes(Inquiry(rates, limits, self._excused(rates)), {})
@@ -112,27 +104,22 @@ class Pairs:
 
     def _of_whole_pairs(self, row: RowResult, rates: PairRates, floor: float | None) -> None:
         if row.workload != "fabric" and NVLINK not in row.transport:
-            sweep = self.sweep
-            before = (
-                [sweep.whole_pairs(at) for at in sweep.results.by_kind.get(row.kind, [])[:1]] if sweep else []
-            )
+            like = self.sweep.results.by_kind.get(row.kind, []) if self.sweep else []
+            before = [self.sweep.whole_pairs(at) for at in like[:1] if self.sweep]
             limits = self._limits([row], "perf", rates, before, is_rough(row))
             inquiry = Inquiry(rates, limits, self._excused(rates, by_rail=False, doubts_too=True), before)
             self._add(self._causes(inquiry, {}), Wording(self.measured, (row,), "peers", by_rail=False))
         if floor:
             inquiry = Inquiry(rates, LinkLimits(floor), self._excused(rates, by_rail=False), floor=True)
-            causes = [
-                replace(it, sure=it.shape != "hidden") for it in self._causes(inquiry, {}, anchored=True)
-            ]
-            self._add(causes, Wording(self.measured, (row,), "floor", by_rail=False))
+            self._add(self._causes(inquiry, {}), Wording(self.measured, (row,), "floor", by_rail=False))
 
     def _causes(self, inquiry: Inquiry, marks: Elsewhere, *, anchored: bool = False) -> list[Cause]:
-        """One pair alone is held to nothing, unless it has a sweep, or is `anchored` by its ports or a floor."""
+        """One pair alone is held to nothing, unless it has a floor or a sweep, or is `anchored` by its ports."""
         # Nodes are borrowed for having been fast.
         lent = {(node, rail): -1 for node in self.measured.borrowed for rail in range(inquiry.width)}
         causes, rows = inquiry.causes({**lent, **marks}), np.unique(inquiry.rates.row).tolist()
         jobs = {job.nodes for row in rows for job in self.measured.rated_jobs(row)}
-        for row in rows if anchored or inquiry.sweep or len(jobs) > 1 else ():
+        for row in rows if anchored or inquiry.floor or inquiry.sweep or len(jobs) > 1 else ():
             sound = inquiry.shown_sound(row)
             self.sound[row] = self.sound.get(row, sound) & sound
         return causes
@@ -193,10 +180,11 @@ def _against_design(finding: Finding, ratio: float, survey: Survey) -> Finding:
     return replace(finding, nodes=(), evidence=evidence)
 
 
-def _as_built(cause: Cause, survey: Survey, shares: np.ndarray) -> Cause:
+def _as_built(cause: Cause, survey: Survey) -> Cause:
     """A rail of slower ports on every node may be meant, as an Ethernet beside InfiniBand is."""
     if cause.shape != "rail":
         return cause
     own, rates = survey.rates.rail == cause.rails[0], np.nan_to_num(survey.port_gbit_s)
     slower = 0 < np.median(rates[own]) < rates.max()
-    return replace(cause, sure=False) if slower and not np.median(shares[own]) < PORT_SHARE else cause
+    meant = slower and not np.median(port_shares(survey)[own]) < PORT_SHARE
+    return replace(cause, sure=cause.sure and not meant)

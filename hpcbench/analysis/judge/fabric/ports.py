@@ -35,13 +35,13 @@ def port_shares(survey: Survey) -> np.ndarray:
     return np.asarray(survey.rates.value / np.fmin(ports[source], ports[target]))
 
 
-def best_port_share(
-    measured: Measured, survey: Survey, shares: np.ndarray, standard: float
-) -> tuple[float, float]:
-    """The share that the best adapters reach, and the least that they should. NaN where no rate is known."""
-    nodes, row = survey.rates.target, survey.rows[0]
-    if np.isfinite(shares).any():
-        return limit_among(replace(survey.rates, value=shares).best).standard, PORT_SHARE
+def best_port_share(measured: Measured, runs: list[Survey], standard: float) -> tuple[float, float]:
+    """The share that the best adapters reach, here or in the sweep, and the least that they should. NaN if unknown."""
+    survey, nodes, row = runs[0], runs[0].rates.target, runs[0].rows[0]
+    if np.isfinite(port_shares(survey)).any():
+        return max(
+            limit_among(replace(it.rates, value=port_shares(it)).best).standard for it in runs
+        ), PORT_SHARE
     rates, gpus = (measured.results.array("hosts", name) for name in ("infiniband_gbit_s", "listed_gpus"))
     if survey.rough or survey.by_nvlink or row.unit != "GB/s" or row.slots < _LEAST_RAILS or rates is None:
         return np.nan, _NODE_SHARE
