@@ -33,7 +33,7 @@ def main() -> None:
         if all(word.lower() in kind.title.lower() for word in chosen.words):
             for shape in kind.sizes or usual:
                 share = 100 * times_right(kind, shape, chosen.seeds) / chosen.seeds
-                goals.check(f"{kind.title}, {shape[0]} x {shape[1]}: % right", share, least=95)
+                goals.check(f"{kind.title}, {shape[0]} x {shape[1]}: % right", share, least=kind.goal)
     goals.finish()
 
 

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 
 from hpcbench import __version__, console
+from hpcbench.analysis.finding import Finding
 from hpcbench.analysis.history.fold import Fold, in_order
 from hpcbench.analysis.judge.contract.rules import Rules
 from hpcbench.analysis.judge.diagnose import Judged, Reference, judge
@@ -59,7 +60,8 @@ class BaseHistory:
             events = [it for it in events if not isinstance(it, Entry) or it.precedes(*until)]
         fold = _folded(events)
         for problem in self.unreadable:
-            console.warn(f"{problem} Its findings are left out.")
+            message = f"The findings of an earlier run are not known, since {problem}"
+            alone.findings.append(Finding(level="note", kind="not_measured", part="fleet", message=message))
         return fold.verdict(alone, strict=strict)
 
     def now(self, results: Results) -> Fold:
@@ -75,7 +77,9 @@ class BaseHistory:
         """The events around a run. One that is not this base's has only its sweep before it."""
         cluster, at, sweep = results.info.cluster, self._position(results), self.sweep_of(results)
         runs, entries = (self._runs, entries_of(self.base, cluster)) if at < len(self._runs) else ([], [])
-        earlier = list(self.observed(cluster, runs[:at]))
+        # A run whose date cannot be read may be an earlier one.
+        undated = [run for run in runs[at + 1 :] if not (later or run.head("created"))]
+        earlier = list(self.observed(cluster, runs[:at] + undated))
         if sweep and all(it.info.run_id != sweep.info.run_id for it in earlier):
             earlier.append(self._judge(sweep, None).observed)
         return in_order([*earlier, observed, *self.observed(cluster, runs[at + 1 :] * later)], entries)

@@ -20,6 +20,7 @@ from hpcbench.records.run_folder import Base
 from hpcbench.report.formats.prometheus import nodes_metrics
 from hpcbench.report.nodes_view import NodesView, nodes_view
 from hpcbench.report.text.nodes_text import nodes_headline
+from hpcbench.results.model import Results
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +84,12 @@ def _folds(history: BaseHistory, cluster: str | None) -> dict[str, Fold]:
             raise UserError(
                 f'the reference has a rule for "{absent[0]}", and no run has such a benchmark. {hint}'
             )
+    kinds = {kind for fold in folds.values() for kind in fold.kinds}
+    for run in (it for it in history.references if isinstance(it, Results) and kinds.isdisjoint(it.by_kind)):
+        raise UserError(
+            f'the reference "{run.info.name}" has no benchmark with the same options and device as any run here, '
+            "so it can judge nothing. `hpcbench compare` shows what differs."
+        )
     return folds
 
 

@@ -210,6 +210,11 @@ class RowResult:
         return self.outcomes.get(Outcome.PENDING, 0) + self.outcomes.get(Outcome.RUNNING, 0)
 
     @property
+    def broke(self) -> bool:
+        """Some process failed, and was not just disturbed."""
+        return any(it.failed and not it.disturbed for it in map(Outcome, self.outcomes))
+
+    @property
     def complete(self) -> bool:
         return set(self.outcomes) <= {Outcome.OK, Outcome.SKIPPED}
 

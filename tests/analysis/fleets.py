@@ -18,6 +18,8 @@ class Kind:
     culprits: str | float = "gpu"
     # None for the usual fleet sizes.
     sizes: tuple | None = None
+    # The percentage of runs that must be right. It is lower for a fault at the edge of the limit.
+    goal: int = 95
 
     def is_right(self, trial, verdict):
         """A fault counts as found only if no healthy part fails beside it."""
@@ -49,6 +51,15 @@ def skewed(rng, shape, span, tail="bounded"):
     """Most GPUs are near the best, and the worst is `span` under it."""
     loss = rng.beta(1.5, 5, shape) if tail == "bounded" else rng.gamma(2, 1, shape)
     return with_silicon(rng, 1 - span * (loss - loss.min()) / np.ptp(loss))
+
+
+def spread(rng, shape, deviation):
+    return with_silicon(rng, rng.normal(1, deviation, shape))
+
+
+def capped(rng, shape):
+    """As under a power cap, which the best cards do not feel."""
+    return with_silicon(rng, 1.02 - 0.09 * rng.beta(1.5, 5, shape))
 
 
 def slow_nodes(rng, shape, share, loss, noise=0.007):
@@ -102,13 +113,17 @@ def _halved(rng, shape):
 
 
 def _scattered(rng, shape):
-    return with_silicon(rng, rng.normal(1, 0.025, shape))
+    return spread(rng, shape, 0.025)
 
 
 _ALONE = ((1, 4), (1, 8))
 
 KINDS = (
     _healthy("tight, 0.5% noise", tight),
+    _healthy("1% spread", spread, 0.01),
+    _healthy("2% spread", spread, 0.02),
+    _healthy("skewed, 9% from best to worst", capped),
+    _healthy("a quarter of the nodes 3.5% slower", slow_nodes, 0.25, 0.035, 0.01),
     _healthy("left-skewed, 8% from best to worst", skewed, 0.08),
     _healthy("a quarter of the nodes 3% slower", slow_nodes, 0.25, 0.03),
     _healthy("a quarter of the nodes 4% slower", slow_nodes, 0.25, 0.04),
@@ -123,6 +138,10 @@ KINDS = (
     _sick("Healthy: four 4-GPU nodes among 8-GPU ones", "pass", short=4, short_gpus=4),
     _slow("One GPU 9% slow in every compute row", "fail", 0.91),
     _slow("One GPU 10% slow in every compute row, 1% noise", "fail", 0.90, args=(0.01,)),
+    _slow(
+        "One GPU 8% slow in every compute row, 1% spread", "fail", 0.92, speeds=spread, args=(0.01,), goal=70
+    ),
+    _slow("One GPU 20% slow, a quarter 2.5%", "fail", 0.80, speeds=slow_nodes, args=(0.25, 0.025, 0.01)),
     _slow("One GPU 12% slow in one row", "fail", 0.88, (BURN,)),
     _slow("One GPU 18% slow in the skewed fleet", "fail", 0.82, speeds=skewed, args=(0.08,)),
     _slow("One GPU 9% slow in one row", "doubt", 0.91, (BURN,), args=(0.003,)),

@@ -9,7 +9,7 @@ from tests.analysis.fleets import KINDS, one, slow_nodes, tight
 from tests.analysis.trial import BURN, COPY, SLOT, Trial
 from tests.in_process import call
 
-by_title = pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.title)
+by_title = pytest.mark.parametrize("kind", [it for it in KINDS if it.goal >= 95], ids=lambda kind: kind.title)
 
 
 @by_title

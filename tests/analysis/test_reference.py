@@ -170,3 +170,12 @@ def test_each_repeat_is_a_measurement(base, slow_repeats, levels):
     )
     verdict = call("check", "--json", code=int(levels == ["fail"])).json
     assert [it["level"] for it in verdict["findings"] if it["kind"] == "slow"] == levels
+
+
+def test_the_command_that_judges_a_retest_keeps_the_contract(base):
+    Fleet(benches=BENCHES[:1], faults=(Fault("gpu02", 1, speed=0.95),), noise=0).write(base)
+    Path("floors.yaml").write_text("benchmarks: {one: 98}")
+    assert (
+        "Then judge it: hpcbench check --reference floors.yaml"
+        in call("check", "--reference", "floors.yaml", code=1).stdout
+    )

@@ -11,6 +11,7 @@ from hpcbench.records.journal import Journal
 from tests.in_process import call, contents
 from tests.operations.rack import Rack, Trouble
 from tests.programs import command
+from tests.report.sites import page, words_of
 
 EVERY_NODE = command(plan="multinode", num_machines="all")
 
@@ -75,8 +76,8 @@ def test_a_repaired_node_runs_alone_and_in_full_and_fails_if_it_is_still_slow(ra
     result = rack.accept("--repaired", "n3", "--note", "<b>GPU 2</b> replaced", code=0)
     assert rack.work() == [("copy", "n3"), ("solver", "n3")]
     assert events_of(result, "n3") == ["fail", "confirmed", "repaired", "confirmed", "repaired"]
-    page = Path(result["report"]).read_text()
-    assert "&lt;b&gt;GPU 2&lt;/b&gt; replaced" in page and "n3 device 2" in page and "Failed" in page
+    text = Path(result["report"]).read_text()
+    assert "&lt;b&gt;GPU 2&lt;/b&gt; replaced" in text and "n3 device 2" in text and "Failed" in text
 
 
 def test_a_swapped_gpu_is_recorded_and_the_old_one_is_known_on_another_node(rack):
@@ -225,3 +226,56 @@ def test_a_call_cut_short_after_any_line_of_its_journal_goes_on_to_the_same_verd
     assert whole[0] == ["fail", "confirmed", "repaired"]
     for cuts in ([True, False] * 9, [False, True, False] * 6):
         assert history_when_cut(cuts) == whole
+
+
+@pytest.mark.parametrize("error", ["wrong answer: 3 bits", "exit code 139"])
+def test_check_nodes_and_the_site_agree_with_it_after_clean_retests(rack, base, error):
+    rack.troubles = [Trouble("n3", error=error, shows=(True, False))]
+    failed = error.startswith("wrong")
+    result = rack.accept(code=int(failed))
+    for words in (["check", "--reference", "rack"], ["nodes"]):
+        assert call(*words, "--json", code=int(failed)).json["hostlist"] == result["hostlist"]
+    heading = words_of(page("nodes/*/n3.html", base.site)).partition("A node of")[0]
+    assert ("failed" if failed else "no fault found") in heading
+
+
+def test_a_repair_counts_wherever_it_was_recorded_and_the_next_run_keeps_its_date(rack, base):
+    rack.troubles = [Trouble("n3", speed=0.7)]
+    rack.accept(code=1)
+    rack.troubles = []
+    call("nodes", "--repaired", "n3", "--note", "new fan", code=1)
+    assert "new fan" in Path(rack.accept(code=0)["report"]).read_text()
+    assert (
+        list(base.runs()[-1].manifest.repaired) == ["n3"] and call("nodes", "--json").json["findings"] == []
+    )
+
+
+def test_as_a_reference_it_has_the_rates_that_it_passed_with(rack, base):
+    Path("contract.yaml").write_text("benchmarks: {solver: 90}\n")
+    everywhere = [Trouble(node, slot=slot, speed=0.7) for node in rack.nodes for slot in range(4)]
+    rack.troubles = everywhere
+    rack.accept("--reference", "contract.yaml", code=1)
+    rack.troubles = []
+    rack.accept("--repaired", "n[1-8]", code=0)
+    call("nodes", "--reference", "rack")
+    rack.troubles = everywhere
+    rack.accept(name="nightly", code=(0, 1))
+    for word in ("check", "nodes"):
+        assert call(word, "--reference", "rack", "--json", code=1).json["hostlist"] == "n[1-8]"
+
+
+def test_a_row_that_a_release_changed_is_judged_apart_beside_healthy_nodes(rack, base):
+    slow = [Trouble("n3", slot=slot, speed=0.7) for slot in range(4)]
+    rack.troubles = slow
+    rack.accept(code=1)
+    for run in base.runs():
+        manifest = json.loads(run.manifest_file.read_text())
+        for row in manifest["rows"]:
+            row["identity"]["version"] -= 1
+        run.manifest_file.write_text(json.dumps(manifest, indent=1))
+    assert rack.accept("--repaired", "n3", code=1)["hostlist"] == "n3"
+    rack.troubles = []
+    result = rack.accept("--repaired", "n3", code=0)
+    assert (
+        len({node for _, node in rack.work()}) == 5 and "judged apart" in Path(result["report"]).read_text()
+    )

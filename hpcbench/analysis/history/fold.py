@@ -41,7 +41,9 @@ class Fold:
         # By part, cause and test.
         self._records: dict[_Key, Record] = {}
         self.roster = Roster()
+        # Of all the rows that it has met.
         self.row_names: set[str] = set()
+        self.kinds: set[tuple[str, str, str]] = set()
         self.warnings: list[str] = []
         self._slides, self._broken, self._offences = Slides(), BrokenBenchmarks(), Offences()
         # Of the last run: itself, the records that it showed, and the crashes that are a benchmark's.
@@ -118,6 +120,7 @@ class Fold:
         self._last, self._seen = run, set()
         self._offences.next_run()
         self.row_names.update(run.row_at)
+        self.kinds.update((row.test, row.fingerprint, row.model) for row in run.rows)
         self.roster.meet(run)
         if may_close:
             self.roster.follow_cards(run, [it for it in self._records.values() if it.uuid])

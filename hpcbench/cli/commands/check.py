@@ -38,5 +38,5 @@ def command(run: str | None, base: Base, reference: tuple[str, ...], as_json: bo
     if as_json:
         echo_json(verdict_json(results, verdict, checked.retest))
     else:
-        click.echo(verdict_text(results, verdict, checked.retest, checked.words))
+        click.echo(verdict_text(results, verdict, checked.retest, checked.words, reference))
     sys.exit(exit_code(results, verdict.passed))

@@ -5,7 +5,7 @@ import orjson
 
 from hpcbench.analysis.history.digest import gpu_models
 from hpcbench.report.formats.tabular import csv_of
-from hpcbench.report.peer_figures import FAILED, PeerTable
+from hpcbench.report.peer_figures import FAILED, PeerFigures, PeerTable
 from hpcbench.report.words import is_plain, per, unit_words
 from hpcbench.results import inventory
 
@@ -31,6 +31,7 @@ def gpu_csv(standings: PeerTable) -> str:
                     values[found.figures.nodes, found.figures.devices] = found.values
                 values[failed & np.isnan(values)] = -1
                 columns[f"{row.name} ({row.unit} {what})"] = values
+                columns |= _repeats(found, shape) if found else {}
                 present |= ~np.isnan(values) & (by_gpu or what == "per rank")
     for reading in map(results.reading, _READINGS):
         if (cube := results.array("devices", reading.name)) is not None and cube.size:
@@ -47,6 +48,19 @@ def gpu_csv(standings: PeerTable) -> str:
         quoted.append(_numbers(np.stack([it[present] for it in columns.values()], axis=1)))
     header = ",".join(_quoted(["node", "device", *texts, *columns]))
     return "\n".join([header, *map(",".join, zip(*quoted, strict=True))]) + "\n"
+
+
+def _repeats(found: PeerFigures, shape: tuple[int, int]) -> dict[str, np.ndarray]:
+    """The rates behind a mean, from which its limit follows."""
+    figures, columns = found.figures, {}
+    for turn, rates in enumerate(figures.repeats.T if figures.repeats.shape[1] > 1 else (), 1):
+        values = np.full(shape, np.nan, np.float32)
+        if figures.of_nodes:
+            values[figures.nodes] = rates[:, None]
+        else:
+            values[figures.nodes, figures.devices] = rates
+        columns[f"{figures.row.name} (repeat {turn})"] = values
+    return columns
 
 
 def _texts(standings: PeerTable, shape: tuple[int, int]) -> dict[str, np.ndarray]:

@@ -19,7 +19,7 @@ from hpcbench.cluster.hostlist import compress
 from hpcbench.console import printable
 from hpcbench.files import packaged
 from hpcbench.inputs.units import plural
-from hpcbench.records.outcomes import FLAGS
+from hpcbench.records.outcomes import FLAGS, Outcome
 from hpcbench.records.readings import READINGS
 from hpcbench.report import words
 from hpcbench.report.html import links
@@ -108,7 +108,7 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {helper.__name__: helper for helper in filters}
     environment.tests["known"] = math.isfinite
     environment.globals |= {"FLAGS": FLAGS, "STATES": STATES, "version": __version__, "asset": asset}
-    environment.globals["place_name"] = place_name
+    environment.globals |= {"place_name": place_name, "DISTURBED": {it for it in Outcome if it.disturbed}}
     environment.globals |= {"QUALIFYING": QUALIFYING, "READINGS": READINGS, "MOST_DETAILED": MOST_DETAILED}
     return environment
 

@@ -35,7 +35,6 @@ def nodes_json(view: NodesView) -> Any:
     verdict = view.verdict
     return without_nan(
         {
-            "passed": verdict.passed and not view.unreadable,
             "hostlist": verdict.hostlist,
             "watchlist": verdict.watchlist,
             "findings": [asdict(it) | {"cluster": name} for name, own in view.findings.items() for it in own],
@@ -47,10 +46,11 @@ def nodes_json(view: NodesView) -> Any:
 
 def nodes_text(view: NodesView, base_words: Sequence[str]) -> str:
     verdict = view.verdict
-    word = verdict_word(verdict, incomplete=verdict.passed and bool(view.unreadable))
+    gaps = bool(view.unreadable) or any(node.status == "untested" for node in view.nodes)
+    word = verdict_word(verdict, incomplete=verdict.passed and gaps)
     dates = sorted(node.tested[:10] for node in view.nodes if node.tested)
     lines = [f"{status + ':':<10}{compress(own)}" for status, own in _by_status(view).items()]
-    lines += [f"The node that was tested longest ago was tested on {date}." for date in dates[:1]]
+    lines += [f"The oldest test is of {date}." for date in dates[:1]]
     return "\n".join(
         [
             f"{word}  {one_line(', '.join(view.findings))}: {nodes_headline(view)}",

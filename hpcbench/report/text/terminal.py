@@ -163,7 +163,8 @@ def _errors(results: Results, run_words: Sequence[str] | None) -> Iterator[str]:
 
 def _scores(results: Results, run_words: Sequence[str] | None) -> Iterator[str]:
     total = totals(results.rows)
-    state = "PASS" if is_complete(results.rows) else "FAIL" if total.fail else "INCOMPLETE"
+    failed = any(row.broke for row in results.rows)
+    state = "PASS" if is_complete(results.rows) else "FAIL" if failed else "INCOMPLETE"
     colour = {"PASS": "green", "FAIL": "red"}.get(state, "yellow")
     yield f"Failure rate: {share(total.fail, total.n):>10} ({click.style(state, fg=colour)})"
     yield f"Score:        {fixed(total.score):>10} ({coverage(total)})"

@@ -170,7 +170,11 @@ def verdict_json(results: Results, verdict: Verdict, retest: str | None) -> Any:
 
 
 def verdict_text(
-    results: Results, verdict: Verdict, retest: str | None, run_words: Sequence[str] | None
+    results: Results,
+    verdict: Verdict,
+    retest: str | None,
+    run_words: Sequence[str] | None,
+    references: Sequence[str] = (),
 ) -> str:
     noted = [note_line(it) for it in verdict.at("note") if it.nature != "circumstance"]
     lines = [
@@ -180,7 +184,7 @@ def verdict_text(
         *section("Contract", [one_line(_clause_line(clause), 700) for clause in verdict.clauses]),
         *section("Not covered", [one_line(note_line(it), 700) for it in verdict.not_judged]),
         *section("Notes", [one_line(note, 700) for note in noted]),
-        *section("Next", list(_next_steps(results, verdict, retest, run_words))),
+        *section("Next", list(_next_steps(results, verdict, retest, run_words, references))),
     ]
     return "\n".join(lines)
 
@@ -258,7 +262,11 @@ def _clause_line(clause: Clause) -> str:
 
 
 def _next_steps(
-    results: Results, verdict: Verdict, retest: str | None, words: Sequence[str] | None
+    results: Results,
+    verdict: Verdict,
+    retest: str | None,
+    words: Sequence[str] | None,
+    references: Sequence[str],
 ) -> Iterator[str]:
     if verdict.failed_nodes:
         yield f"Failed nodes:  {one_line(verdict.hostlist, _LONGEST)}"
@@ -266,7 +274,9 @@ def _next_steps(
         yield f"Watch nodes:   {one_line(verdict.watchlist, _LONGEST)}"
     if retest and words:
         yield f"Retest them:   {retest}"
-        yield f"Then judge it: {shlex.join(['hpcbench', 'check', *words[1:]])}"
+        # Without its contract, a node that missed only that would pass.
+        against = (word for name in references for word in ("--reference", name))
+        yield f"Then judge it: {shlex.join(['hpcbench', 'check', *against, *words[1:]])}"
     if words and (repair := repair_command(verdict, words[1:])):
         yield f"Once repaired: {one_line(repair, _LONGEST)}"
     if words and "imported" not in caveats(results.rows):

@@ -102,14 +102,14 @@ def _hold(
 ) -> None:
     """The highest limit holds: the run's own, its sweep's, or that of its figures and a reference's together."""
     among = [own, swept, *(theirs + own for theirs in references if theirs)]
-    limits = {at: it for at, parts in enumerate(among) if (it := limit_of(values_of(parts), allowance))}
+    limits = {at: it for at, parts in enumerate(among) if (it := _limit(parts, allowance))}
     if not limits:
         found.misses += _among_few(own, [part for parts in among for part in parts])
         return
     source = max(limits, key=lambda at: limits[at].limit)
     limit, slowest = limits[source], [part.slowest() for part in own]
     sound = (part.only(part.values >= limit.limit) for part in among[source])
-    peers = Peers.of([part for part in sound if len(part.values)])
+    peers = Peers.of([part for part in sound if len(part.values)] or own)
     for part in slowest:
         found.misses += _too_slow(part, limit, "reference" if source > 1 else "peers", peers)
     # To outrun a reference is no fault.
@@ -133,6 +133,15 @@ def _hold(
         slowest=PeerLimit.Slowest(node, device, float(worst.values.min())),
     )
     found.limits.append((entry, own))
+
+
+def _limit(parts: list[Figures], allowance: float | None) -> Limit | None:
+    """Each repeat that all have gives one, and the middle one holds. Means scatter less than what is held to it."""
+    repeats = [part.repeats for part in parts]
+    shared = min((int(np.isfinite(it).all(axis=0).sum()) for it in repeats), default=0)
+    found = (limit_of(np.concatenate([it[:, turn] for it in repeats]), allowance) for turn in range(shared))
+    limits = sorted(filter(None, found), key=lambda it: it.limit)
+    return limits[len(limits) // 2] if limits else None
 
 
 def _too_slow(figures: Figures, limit: Limit, against: Against, peers: Peers) -> Iterator[Misses]:
