@@ -41,21 +41,28 @@ def recorded_sweep(base, system, *, name="sweep", settings=(), dead=(), lacking=
     run.write_manifest(
         new_manifest(name, plan, system, request, launcher="slurm", suite="fabric", partners=partners)
     )
-    rows = {row.name: row for row in plan.rows}
-    for task in plan.tasks:
-        hosts = task.hosts or plan.pool.everything.hosts
-        for rank, host in enumerate(hosts if not set(hosts) & set(dead) else ()):
-            absent = {rail for node, rail in lacking if node in hosts}
-            lines = _events(rows[task.row], task, hosts, rank, absent, (facts or {}).get(host, {}))
-            run.record_file(task.id, 1, 0, host).write_bytes(
-                b"".join(_line(event, 0 if at else None) for at, event in enumerate(lines))
-            )
-    note_launch(run, Launch(1, "1"), [task.id for task in plan.tasks])
-    note_state(run, "1", JobState(Outcome.NODE_FAILURE))
+    write_records(run, dead, lacking, facts)
     return gather(run)
 
 
-def _events(row, task, hosts, rank, absent, own_facts):
+def write_records(run, dead=(), lacking=(), facts=None, halved=()):
+    """`halved` has nodes with a rail, which slows their flows and their groups."""
+    manifest = run.manifest
+    rows = {row.name: row for row in manifest.rows}
+    for task in manifest.tasks:
+        hosts = task.hosts or [node["name"] for node in manifest.nodes][: rows[task.row].nodes]
+        slow = {rail for node, rail in halved if node in hosts}
+        for rank, host in enumerate(hosts if not set(hosts) & set(dead) else ()):
+            absent = {rail for node, rail in lacking if node in hosts}
+            lines = _events(rows[task.row], task, hosts, rank, absent, slow, (facts or {}).get(host, {}))
+            run.record_file(task.id, 1, 0, host).write_bytes(
+                b"".join(_line(event, 0 if at else None) for at, event in enumerate(lines))
+            )
+    note_launch(run, Launch(1, "1"), [task.id for task in manifest.tasks])
+    note_state(run, "1", JobState(Outcome.NODE_FAILURE))
+
+
+def _events(row, task, hosts, rank, absent, slow, own_facts):
     rails = [rail for rail in range(row.gpus_per_node) if rail not in absent]
     neighbours = {
         (other, rail)
@@ -63,14 +70,17 @@ def _events(row, task, hosts, rank, absent, own_facts):
         for other in (rails[at - 1], rails[(at + 1) % len(rails)])
     }
     ways = {"pair": [(rail, rail) for rail in rails], "adapters": sorted(neighbours), "all_reduce": []}
-    figures = {"gb_s": HEALTHY_GB_S, "latency_us": LATENCY_US, "together": task.wave_size}
+    figures = {"latency_us": LATENCY_US, "together": task.wave_size}
     facts = {"backend": "nccl", "transport": "IB", "gpudirect": "yes"} | own_facts
-    facts["flows"] = [{"from_rail": a, "rail": b} | figures for a, b in ways[row.options["pattern"]]]
+    facts["flows"] = [
+        {"from_rail": a, "rail": b, "gb_s": HEALTHY_GB_S / (2 if slow & {a, b} else 1)} | figures
+        for a, b in ways[row.options["pattern"]]
+    ]
     facts["rails"] = [{"rail": rail, "name": f"mlx5_{rail}:1", "gbit_s": PORT_GBIT_S} for rail in rails]
     place = {"node": hosts[rank], "node_rank": rank, "hosts": list(hosts), "job_id": "1", "time": 1e9}
     yield events.Start(format=FORMAT_VERSION, **place, facts={"infiniband_gbit_s": PORT_GBIT_S * len(rails)})
     yield events.Hello(pid=1, facts={"device": "NVIDIA H100 80GB HBM3"})
-    yield events.Result(perf=HEALTHY_GB_S * len(rails), seconds=2.0, facts=facts)
+    yield events.Result(perf=HEALTHY_GB_S * len(rails) / (2 if slow else 1), seconds=2.0, facts=facts)
     yield events.Exit(outcome="ok", time=1e9 + 9)
 
 

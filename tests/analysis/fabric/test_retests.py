@@ -1,5 +1,6 @@
 """A retest has other rows than its sweep, and a few borrowed nodes. Slow paths must not pass for slow adapters."""
 
+import json
 from dataclasses import replace
 from functools import cache
 from itertools import count
@@ -11,8 +12,18 @@ import pytest
 
 from hpcbench.analysis.judge.fabric import judge_fabric
 from hpcbench.analysis.judge.health.gpu_counts import short_of_gpus
+from hpcbench.operations import starting
 from hpcbench.records.run_folder import Base
-from tests.analysis.fabric.network import PAIRS_ONLY, Network, drawn_from, named, recorded_sweep, system_of
+from tests.analysis.fabric.network import (
+    PAIRS_ONLY,
+    Network,
+    drawn_from,
+    named,
+    recorded_sweep,
+    system_of,
+    write_records,
+)
+from tests.in_process import call
 
 REAL = Path(__file__).resolve().parents[4] / "shared/cases/real-fleets"
 
@@ -113,6 +124,30 @@ def test_a_retest_whose_pairs_are_all_slow_vouches_for_none(recorded):
     sweep = drawn_from(np.ones((16, 16)), recorded((16,)))
     verdict = judge_fabric(drawn_from(np.full((16, 16), 0.6), recorded((16,), ("n0003",), 1)), sweep)
     assert named(verdict.findings) and verdict.vouched == {"pairs-within-leaves": set()}
+
+
+@pytest.mark.parametrize(
+    ("sizes", "rails", "topology"),
+    [((2,), 8, True), ((2, 2), 1, True), ((12,), 1, False), ((16,) * 10, 8, True)],
+)
+def test_an_acceptance_settles_one_slow_adapter_in_two_runs(base, monkeypatch, sizes, rails, topology):
+    halved, system = [("n0001", 0)], system_of(*sizes, rails=rails, topology=topology)
+
+    def resume(base, run, policy, *, wait):
+        if not run.ledger_file.exists():
+            write_records(run, halved=halved)
+        return starting.Queued([], all_queued=True, ended=wait)
+
+    monkeypatch.setattr(starting, "resume", resume)
+    monkeypatch.setenv("PATH", "")
+    Path("s.yaml").write_text(json.dumps({"system": system.model_dump(mode="json", exclude_defaults=True)}))
+    words = ["accept", "hall", "-p", "p", "--system", "s.yaml", "--config", "fabric", "--no-doctor", "--yes"]
+    words += ["--json", *["--exclude", "adapters"] * (rails == 1)]
+    result = call(*words, code=1).json
+    found = [(it["part"], it["nodes"], it["state"]) for it in result["findings"] if it["level"] != "note"]
+    assert found == [("nic", ["n0001"], "confirmed")] and len(result["runs"]) == 2
+    halved.clear()
+    assert call(*words, "--repaired", "n0001").json["passed"]
 
 
 @pytest.mark.skipif(not REAL.is_dir(), reason="needs the tables of real pairs")
