@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.analysis.judge.fabric.network import Network, recorded_sweep, system_of
 
 from hpcbench.records.readings import Curve, Reading
 from hpcbench.report.html.links import paged
@@ -17,6 +16,7 @@ from hpcbench.report.html.node_tables import Label, NodeTables
 from hpcbench.report.html.one_file import run_report
 from hpcbench.report.html.run_view import RunView
 from hpcbench.report.words import change, share
+from tests.analysis.fabric.network import Network, recorded_sweep, system_of
 from tests.in_process import call
 from tests.inventories import State, write_inventories
 from tests.report.sites import exported, night, page, rendered, retest_of, words_of
