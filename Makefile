@@ -17,9 +17,10 @@ test: lint
 	tests/storage/install-s3-server
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile -rs
 
+# The folders that are left out start workers or build full-size models, which takes minutes.
 test-quick: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -q -m "not slurm and not browser" \
-		$(addprefix tests/,analysis cluster inputs measure operations plan released report results suite)
+		$(addprefix --ignore tests/,end_to_end node null_gpu worker workloads)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
