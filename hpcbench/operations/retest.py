@@ -12,6 +12,7 @@ from hpcbench.operations.judging import BaseHistory
 from hpcbench.operations.planning import Scope
 from hpcbench.records.manifest import Manifest
 from hpcbench.records.run_folder import Base
+from hpcbench.report.text.verdict_text import to_retest
 from hpcbench.results.loading import current
 from hpcbench.suite.selection import split_terms
 
@@ -23,7 +24,11 @@ def retest_of(base: Base, name: str, choices: Choices, scope: Scope) -> tuple[Ch
     if any("imported" in row.flags for row in manifest.rows):
         raise UserError(f'run "{run.name}" was imported, so there is nothing to test again.')
     verdict = BaseHistory(base).verdict_on(results)
-    doubtful = verdict.failed_nodes | verdict.watched_nodes
+    doubtful = (
+        verdict.failed_nodes
+        | verdict.watched_nodes
+        | {node for it in to_retest(verdict) for node in it.nodes}
+    )
     subjects = set(hostlist.expand(choices.plan.nodelist or "")) or doubtful
     if not subjects:
         raise UserError(f'run "{run.name}" has no node in doubt. Name those to test again with --nodelist.')

@@ -63,7 +63,7 @@ def test_a_retest_without_peers_is_judged_by_the_first_run(base):
         ).json
     )
     assert [(it["reading"], it["expected"]) for it in finding["evidence"][1:]] == [("pcie_width", 16)]
-    call("nodes", "--repaired", "gpu01", code=1)
+    call("nodes", "--repaired", "gpu01")
     Fleet("mended", nodes=1, gpus=1, benches=BENCHES, seed=2, created=now()).write(base)
     judged(0)
 

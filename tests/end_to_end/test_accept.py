@@ -41,7 +41,7 @@ def times(**nodes):
 
 def test_a_slow_gpu_fails_a_passing_doubt_is_cleared_and_a_repair_is_tested_alone(lab, tmp_path, words):
     (tmp_path / "slow.gpu02.2").write_text("80")
-    (tmp_path / "once.gpu01.1").write_text("93")
+    (tmp_path / "once.gpu01.1").write_text("92")
     done = lab.hpcbench(*words, "--no-doctor", code=1)
     assert statuses(done) == {"gpu01": "passed", "gpu02": "failed"} and "GPU-hours" in done.stderr
     assert json.loads(done.stdout)["hostlist"] == "gpu02" and solved(tmp_path) == times(gpu01=2, gpu02=2)

@@ -60,6 +60,10 @@ def test_the_pair_test_names_the_node_with_the_slow_link(lab):
             "cpu",
             "--wait",
         )
+        # Two slow pairs could be two slow paths, so it takes other partners to name the node.
+        sweep = lab.check(code=1)
+        assert (sweep["hostlist"], sweep["watchlist"]) == ("", "cn02")
+        lab.hpcbench("submit", "--retest", sweep["run"], "--wait")
     finally:
         lab.run("tc", "qdisc", "del", "dev", "eth0", "root", host="cn02")
     assert lab.check(code=1)["hostlist"] == "cn02"

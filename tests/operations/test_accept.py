@@ -243,7 +243,7 @@ def test_a_repair_counts_wherever_it_was_recorded_and_the_next_run_keeps_its_dat
     rack.troubles = [Trouble("n3", speed=0.7)]
     rack.accept(code=1)
     rack.troubles = []
-    call("nodes", "--repaired", "n3", "--note", "new fan", code=1)
+    call("nodes", "--repaired", "n3", "--note", "new fan")
     assert "new fan" in Path(rack.accept(code=0)["report"]).read_text()
     assert (
         list(base.runs()[-1].manifest.repaired) == ["n3"] and call("nodes", "--json").json["findings"] == []

@@ -10,7 +10,7 @@ import pytest
 
 from tests.analysis.trial import COPY
 from tests.in_process import call
-from tests.inventories import write_inventories
+from tests.inventories import State, port_down, write_inventories
 from tests.report.sites import page, words_of
 from tests.simulation import Bench, Fault, Fleet, now
 
@@ -152,6 +152,33 @@ def test_a_node_that_had_less_memory_than_its_peers_is_not_cleared_alone(night):
     night(short, nodes=1)
     assert status() == "failed"
     night(nodes=1)
+    assert status() == "passed"
+
+
+@pytest.mark.parametrize(
+    "sick",
+    [
+        State("gpu01", 2, gpus={"fatal_xids": "79"}, stage="after"),
+        State("gpu01", 2, gpus={"gpu_state": "lost"}),
+        State("gpu01", 2, gpus={"row_remap": "failed"}),
+        State("gpu01", 2, gpus={"nvlinks": 10}),
+        State("gpu01", 2, adapters={"link_downed": 5}, stage="after"),
+        State("gpu01", 2, adapters={"adapter_pcie_width": 8}),
+        port_down("gpu01"),
+    ],
+    ids=lambda it: next(iter(it.gpus | it.adapters)),
+)
+def test_a_failing_reading_closes_once_it_is_read_and_sound_after_a_repair(night, sick):
+    def inventoried(*states, **fleet):
+        write_inventories(night(**fleet), Fleet(**{"nodes": 4, "model": "Card"} | fleet), *states)
+
+    inventoried(sick)
+    live(night, "R.")
+    assert status() == "failed", "a run without an inventory reads nothing"
+    inventoried(sick, nodes=1)
+    live(night, "R")
+    assert status() == "failed"
+    inventoried(nodes=1)
     assert status() == "passed"
 
 

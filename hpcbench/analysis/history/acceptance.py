@@ -100,8 +100,11 @@ class AcceptanceState:
             if benchmarks:
                 why = self.roster.get(node)
                 reasons[node] = f"no result of {', '.join(sorted(benchmarks))}" + (f": {why}" if why else "")
-        for record in (it for it in self.in_doubt if it.level == "watch"):
-            why = f"a doubt was not tested again: {record.shown.finding.message}"
+        unmeasured = [
+            it for it in self.fold.open_records if it.sign.kind == "not_measured" and it.row and it.node
+        ]
+        for record in (it for it in (*self.in_doubt, *unmeasured) if it.level == "watch"):
+            why = f"a doubt was not settled: {record.shown.finding.message}"
             reasons.setdefault(record.node or FLEET, why)
         return reasons
 

@@ -157,6 +157,7 @@ class Fold:
             renewed = record.row and row and record.row.work != row.work and not row.variation
             if not record.is_open or (renewed and record not in seen and sign.level == record.level):
                 record.row, record.limit, record.compared_nodes = row, sign.limit, run.compared_nodes
+                record.parts_read = 0 if row else len(run.reading(sign.reading, sign.node, sign.device))
             if record not in seen or LEVELS.index(sign.level) < LEVELS.index(record.sign.level):
                 record.sign, record.shown, record.node, record.device = sign, one, sign.node, sign.device
             record.see(sign, run.info.run_id, run.info.name)

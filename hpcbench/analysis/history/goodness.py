@@ -158,13 +158,9 @@ def _is_sound(record: Record, run: Observed, node: int) -> bool:
     name = record.sign.reading
     if not (reading := VARIABLES.get(name) or TABLE.get(name)):
         return bool(run.arrays["ok"][:, node, -1].any())
-    values = run.reading(name, record.node)
-    if record.device is not None:
-        values = values[record.device : record.device + 1]
-    elif reading.scope == "gpu":
-        cards = run.cards.get(record.node, "").split(",")
-        values = [it for it, card in zip(values, cards, strict=False) if card] or values
-    if not values or None in values:
+    # Some ports never give some readings, so it must be read on as many parts as it was.
+    values = run.reading(name, record.node, record.device)
+    if len(values) < max(record.parts_read, 1):
         return False
     if values[0] is True or record.sign.kind in ("breach", "not_measured"):
         return True

@@ -37,8 +37,9 @@ class Record:
     node: str = ""
     device: int | None = None
     uuid: str = ""
-    # How many nodes the opening run compared.
+    # For a reading: how many nodes the opening run compared, and on how many parts it was read.
     compared_nodes: int = 0
+    parts_read: int = 0
 
     is_open: bool = False
     level: Level = "watch"

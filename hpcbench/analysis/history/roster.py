@@ -66,7 +66,8 @@ class Roster:
                 continue
             for record in records:
                 if record.uuid in cards:
-                    record.repaired &= record.node == node
+                    if record.node != node:
+                        record.repaired = record.waived = False
                     record.node, record.device = node, cards.index(record.uuid)
                 elif record.node == node and run.card(node, record.device) not in ("", *own.cards):
                     record.node = ""

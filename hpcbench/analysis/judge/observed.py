@@ -115,10 +115,11 @@ class Observed:
         """Its UUID, if that is known."""
         return "" if device is None else "".join(self.cards.get(node, "").split(",")[device : device + 1])
 
-    def reading(self, name: str, node: str) -> list[Any]:
-        """Its value on each of the node's parts, and None where it was not read. Most are kept only as True."""
+    def reading(self, name: str, node: str, device: int | None) -> list[Any]:
+        """Its value on that GPU, or on each of the node's parts, where it was read. Most are kept only as True."""
         usual, others = self._readings.get(name, ([], {}))
-        return others.get(node, usual)
+        values = others.get(node, usual)[slice(None) if device is None else slice(device, device + 1)]
+        return [it for it in values if it is not None]
 
     def to_bytes(self) -> bytes:
         head = {name: getattr(self, name) for name in self.__dataclass_fields__}

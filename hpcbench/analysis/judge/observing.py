@@ -1,8 +1,9 @@
 """Notes what a run showed of each part: the signs behind its findings, and what was measured and found good."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,8 @@ from hpcbench.analysis.judge.observed import Observed, Shown, Sign, TestedRow, j
 from hpcbench.analysis.judge.speed.healthy import depends_on_wiring, is_rehearsal
 from hpcbench.analysis.judge.speed.peers import Comparison
 from hpcbench.records.outcomes import Outcome
-from hpcbench.records.readings.reading import UnlikePeers
-from hpcbench.results.inventory import VARIABLES, known
+from hpcbench.records.readings.reading import OtherThan, UnlikePeers
+from hpcbench.results.inventory import UNREAD, VARIABLES, WATCHED, known
 from hpcbench.results.model import CATEGORIES, CAVEATS, Results, RowResult
 
 _NOT_COMPUTING = CATEGORIES["Storage"] | CATEGORIES["Network"] | CATEGORIES["Memory"]
@@ -35,7 +36,8 @@ def observe(
 ) -> Observed:
     results, fleet, hosts = collected.results, collected.fleet, collected.results.hosts
     lent = {name for limit, _ in peers.limits if limit.run != results.info.name for name in limit.rows}
-    others = [Shown(it, list(_signs(it, results))) for it in collected.findings if is_followed(it)]
+    hosts_of = cache(lambda position: set(results.hosts_of(position)))
+    others = [Shown(it, list(_signs(it, results, hosts_of))) for it in collected.findings if is_followed(it)]
     arrays = _arrays(results, peers, collected.findings)
     arrays["vouched"] = np.array(
         [[host in own for host in hosts] for row in results.rows for own in [vouched.get(row.name, ())]], bool
@@ -70,7 +72,7 @@ def _identified(shown: Shown, fleet: Fleet) -> Shown:
     return Shown(replace(finding, action=finding.action.replace(identity, "").strip()), shown.signs, identity)
 
 
-def _signs(finding: Finding, results: Results) -> Iterator[Sign]:
+def _signs(finding: Finding, results: Results, hosts_of: Callable[[int], set[str]]) -> Iterator[Sign]:
     """Of a finding that names no figure of its own for each part."""
     rows = {row.name: at for at, row in enumerate(results.rows) if row.name in finding.benchmarks}
     device = finding.device if finding.part == "gpu" else None
@@ -90,7 +92,7 @@ def _signs(finding: Finding, results: Results) -> Iterator[Sign]:
         row = results.rows[at]
         apart = finding.part in ("fleet", "storage") and row.node_count == 1 and not is_fabric(row)
         if finding.nodes and (finding.part in NODE_PARTS or apart):
-            ran = set(results.hosts_of(at))
+            ran = hosts_of(at)
             yield from (
                 sign._replace(node=node)
                 for node in finding.nodes
@@ -202,22 +204,30 @@ def _ended_ok(results: Results, rate: np.ndarray, planned: np.ndarray, findings:
     return ok
 
 
+def _events(fleet: Fleet) -> Iterator[tuple[str, np.ndarray]]:
+    """A reading that has no healthy value, such as an Xid, is blank where it was listened for and did not come."""
+    watched = known(fleet.column("node", WATCHED.name))
+    for it in VARIABLES.values():
+        if it.rules and all(isinstance(rule, OtherThan) and not rule.healthy for rule in it.rules):
+            deaf = np.char.find(fleet.column(it.scope, UNREAD.name).astype(str), it.name) >= 0
+            yield it.name, np.where(fleet.present(it.scope) & watched & ~deaf, 0, np.nan)
+
+
 def _readings(fleet: Fleet) -> Iterator[tuple[str, tuple[list[Any], dict[str, list[Any]]]]]:
     """By name: the values of the first node's parts, and those of each node that has others."""
-    for scope, table in fleet.tables.items():
-        present = fleet.present(scope)
+    for table in (*fleet.tables.values(), dict(_events(fleet))):
         for name, values in table.items():
             if not fleet.hosts or not (name in VARIABLES or name == "listed_gpus"):
                 continue
-            # 0: not there. 1: not read. Values are kept only where a finding holds them against others.
-            codes, words = np.where(known(values), 2, present * 1), [None, None, True]
+            # Each is a place among `words`. Values are kept only where a finding holds them against others.
+            codes, words = known(values).astype(int), [None, True]
             if name == "listed_gpus" or any(isinstance(it, UnlikePeers) for it in VARIABLES[name].rules):
-                words = [None, None]
-                distinct: dict[Any, int] = defaultdict(lambda: len(distinct) + 2)  # noqa: B023
-                codes[codes == 2] = [distinct[it] for it in values[codes == 2].tolist()]
-                words += distinct
+                read = values[codes > 0].tolist()
+                words = [None, *dict.fromkeys(read)]
+                places = {word: at for at, word in enumerate(words)}
+                codes[codes > 0] = [places[it] for it in read]
             lines = {
-                fleet.hosts[at]: [words[code] for code in codes[at].tolist() if code or scope == "gpu"]
+                fleet.hosts[at]: [words[code] for code in codes[at].tolist()]
                 for at in [0, *np.flatnonzero((codes != codes[0]).any(axis=1)).tolist()]
             }
             yield name, (lines.pop(fleet.hosts[0]), lines)

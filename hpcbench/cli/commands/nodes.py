@@ -24,20 +24,22 @@ from hpcbench.report.text.nodes_text import nodes_json, nodes_text
 def command(base: Base, as_json: bool, **options: Any) -> None:
     """Say how every node stands now, over all of the base's runs, and record repairs and waivers.
 
-    It exits with 1 while a `fail` is open, and with 2 if a run cannot be read.
+    It exits with 1 while a `fail` is open, and with 2 if a run cannot be read. Recording exits with 0.
 
     \b
     Example:
       hpcbench nodes --partition h100 --prometheus /var/lib/node_exporter/hpcbench.prom
       hpcbench nodes --repaired gpu17 --note "GPU 3 reseated"
     """
-    view = nodes(base, Call(**options))
+    call = Call(**options)
+    view = nodes(base, call)
     if as_json:
         echo_json(nodes_json(view))
     else:
         click.echo(nodes_text(view, base_words(base)))
     for problem in view.unreadable:
         console.progress(f"error: {problem}")
-    sys.exit(
-        ExitCode.BAD_INPUT if view.unreadable else ExitCode.OK if view.verdict.passed else ExitCode.FAILED
-    )
+    if call.repaired is None and call.waive is None:
+        sys.exit(
+            ExitCode.BAD_INPUT if view.unreadable else ExitCode.OK if view.verdict.passed else ExitCode.FAILED
+        )

@@ -27,7 +27,7 @@ from hpcbench.report.html.node_tables import shortened
 from hpcbench.report.html.tiles import MOST_DETAILED
 from hpcbench.report.node_status import STATES
 from hpcbench.report.text.terminal import link_of
-from hpcbench.report.text.verdict_text import details_of, limit_title, place_name
+from hpcbench.report.text.verdict_text import details_of, limit_title, slowest_place
 from hpcbench.results.site_folder import slug
 
 ASSETS = ("style.css", "tables.js")
@@ -97,6 +97,7 @@ def _environment() -> jinja2.Environment:
             details_of,
             hardware_words,
             limit_title,
+            slowest_place,
             nameless,
             link_of,
             plural,
@@ -108,7 +109,7 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {helper.__name__: helper for helper in filters}
     environment.tests["known"] = math.isfinite
     environment.globals |= {"FLAGS": FLAGS, "STATES": STATES, "version": __version__, "asset": asset}
-    environment.globals |= {"place_name": place_name, "DISTURBED": {it for it in Outcome if it.disturbed}}
+    environment.globals |= {"DISTURBED": {it for it in Outcome if it.disturbed}}
     environment.globals |= {"QUALIFYING": QUALIFYING, "READINGS": READINGS, "MOST_DETAILED": MOST_DETAILED}
     return environment
 

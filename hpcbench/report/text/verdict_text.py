@@ -25,6 +25,7 @@ from hpcbench.results.model import Results, caveats
 _IN_FULL = 40
 _LONGEST = 10**6
 _NOUNS = {"gpu": "GPU", "node": "node", "nic": "adapter", "rail": "rail", "link": "link", "leaf": "switch"}
+_OF_METRIC = {"rank_perf": "each rank", "rate": "each rail"}
 # These go by the name of their row.
 _OF_ROW = ("perf", "rank_perf", "outcome")
 
@@ -222,15 +223,22 @@ def _measurement_lines(finding: Finding) -> Iterator[str]:
 
 def limit_title(limit: PeerLimit) -> str:
     slot = "" if limit.slot is None else f"slot {limit.slot}"
-    group = ", ".join(filter(None, ("each rank" * (limit.metric != "perf"), limit.server, slot)))
+    group = ", ".join(filter(None, (_OF_METRIC.get(limit.metric, ""), limit.server, slot)))
     return f"{limit.benchmark} ({group})" if group else limit.benchmark
+
+
+def slowest_place(limit: PeerLimit) -> str:
+    node, device = limit.slowest.node, limit.slowest.device
+    return (
+        f"{node} rail {device}" if limit.metric == "rate" and device is not None else place_name(node, device)
+    )
 
 
 def _limit_line(it: PeerLimit) -> str:
     return (
         f"{limit_title(it)}: standard {amount(it.standard, it.unit)} among {it.count:,} in {it.run}, "
         f"limit {amount(it.limit)} ({it.allowance:.1%} under), "
-        f"slowest {amount(it.slowest.value)} on {place_name(it.slowest.node, it.slowest.device)}"
+        f"slowest {amount(it.slowest.value)} on {slowest_place(it)}"
     )
 
 
