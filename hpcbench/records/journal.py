@@ -64,6 +64,11 @@ class Journal:
         entries = list(read_lines(self.file)) if self.file.exists() else []
         if any(entry.get("format", 0) > JOURNAL_FORMAT for entry in entries):
             raise UserError(f"{self.file} has a newer format. Upgrade hpcbench to read it.")
+        for number, it in enumerate(entries, 1):
+            if it["event"] in ("repaired", "waived") and not {"time", "nodes", "user", "note"} <= it.keys():
+                raise UserError(
+                    f"{self.file}: line {number} is not a whole entry. Remove it, and record it again."
+                )
         return [entry for entry in entries if entry["event"] in events]
 
     def note(self, event: str, **fields: Any) -> None:

@@ -209,7 +209,7 @@ class Fold:
                 runs = {key: name for it in records for key, name in it.runs.items()}
                 for record in (it for it in records if not it.waived or it in self._seen):
                     record.raise_to("fail", "repair_or_five")
-                    record.runs |= runs
+                    record.shown_in(runs)
 
 
 def in_order(runs: Iterable[Observed], entries: Iterable[Entry]) -> list[Observed | Entry]:

@@ -1,6 +1,7 @@
 """A finding's life, on one part and in one test. docs/check.md has the table that this follows."""
 
 from dataclasses import dataclass, field
+from itertools import islice
 
 from hpcbench.analysis.finding import CLOSES, KINDS, LEVELS, Closes, Level, Measurement, State
 from hpcbench.analysis.judge.observed import Shown, Sign, TestedRow
@@ -44,7 +45,7 @@ class Record:
     is_open: bool = False
     level: Level = "watch"
     closes: Closes = "once"
-    # The runs that showed it, by id, each with its name.
+    # The first two runs that showed it, by id, each with its name.
     runs: dict[str, str] = field(default_factory=dict)
     measurements: list[Measurement] = field(default_factory=list)
     good_runs: int = 0
@@ -118,8 +119,12 @@ class Record:
         self.recur(run_id, run)
 
     def recur(self, run_id: str, run: str) -> None:
-        self.runs[run_id] = run
+        self.shown_in({run_id: run})
         self.good_runs, self.repaired = 0, False
+
+    def shown_in(self, runs: dict[str, str]) -> None:
+        if len(self.runs) < 2:
+            self.runs = dict(islice((self.runs | runs).items(), 2))
 
     def raise_to(self, level: Level, closes: Closes) -> None:
         self._become(min(self.level, level, key=LEVELS.index), max(self.closes, closes, key=CLOSES.index))

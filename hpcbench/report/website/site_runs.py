@@ -13,6 +13,7 @@ from urllib.parse import quote
 from hpcbench.analysis.history.digest import Digest, looks_like_retest
 from hpcbench.analysis.history.fold import Fold
 from hpcbench.analysis.judge.diagnose import Judged, judge
+from hpcbench.analysis.judge.observed import json_of
 from hpcbench.analysis.verdict import Verdict
 from hpcbench.errors import UserError
 from hpcbench.records.journal import Entry, entries_of
@@ -164,7 +165,7 @@ class SiteRuns:
         observed = kept.observed if kept else judged()[2].observed
         self._fold_before(cluster, source.info).take(observed)
         fold = self._fold_before(cluster, until)
-        standing_key = hashlib.sha256(repr(fold.verdict(Verdict()).findings).encode()).hexdigest()[:16]
+        standing_key = hashlib.sha256(json_of(fold.verdict(Verdict()).findings)).hexdigest()[:16]
         if kept and source.standing_key == standing_key:
             return
         results, swept, (_, alone) = judged()
