@@ -82,7 +82,8 @@ def test_a_tenant_counts_if_it_was_there_for_any_of_the_counted_time(
 
 def test_a_run_beside_a_tenant_names_it_and_passes_once_it_has_gone(null_gpus, stranger, hpcbench):
     null_gpus.set(card=0, pids=(pid := stranger("trainer")))
-    row = "--config", "hardware", "--select", "matmul-bf16", "--tiny"
+    # A tiny row can end before the first sample.
+    row = "--config", "hardware", "--select", "matmul-bf16", "--set", "matmul-bf16.measure.duration=3s"
     hpcbench("run", *row, env=null_gpus.environment(), code=1)
     verdict = json.loads(hpcbench("check", "--json", code=1).stdout)
     assert verdict["hostlist"] == "" and f"trainer (pid {pid}, " in verdict["findings"][0]["message"]
