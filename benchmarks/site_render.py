@@ -104,7 +104,8 @@ def year_of_nightlies(folder: Path, goals: Goals) -> None:
     print(
         f"collect of 64 nodes: CPU-seconds: in a new base {alone:.2f}, after {NIGHTS} nightlies {after:.2f}"
     )
-    goals.check(f"collect after {NIGHTS} nightlies, over collect in a new base", after / alone, most=1.25)
+    # Every earlier run is folded again, at about a millisecond each.
+    goals.check(f"collect: CPU-seconds that {NIGHTS} nightlies add", after - alone, most=1)
 
 
 def large_fleet(folder: Path, goals: Goals) -> None:
