@@ -40,7 +40,8 @@ def test_the_three_commands_run_smoke_without_torch_on_the_login_node(lab, tmp_p
     assert rows["opt-1_3b-multinode"]["nodes"] == ["cn01", "cn02"]
     job = lab.status()["resnet50"]["job_ids"][0]
     assert re.fullmatch(r"\d+_\d+", job)
-    assert job in lab.run("sacct", "-X", "-n", "-P", "-o", "JobID", "-j", job).stdout
+    # A short job can end before the accounts have it.
+    eventually(lambda: job in lab.run("sacct", "-X", "-n", "-P", "-o", "JobID", "-j", job).stdout)
     ledger = next(tmp_path.glob("hpcbench-data/runs/*/ledger.jsonl")).read_text()
     said = {json.loads(line).get("outcome") for line in ledger.splitlines()}
     assert said - {None, "pending", "running"} == {"ended"}
@@ -55,7 +56,7 @@ def test_a_rehearsal_asks_for_the_gpus_and_a_real_run_needs_them(lab):
     assert (row["n"], row["fail"]) == (4, 0)
     assert "cpu" in row["flags"]
     job = lab.status()["fp32"]["job_ids"][0]
-    assert "gres/gpu=4" in lab.run("sacct", "-X", "-n", "-P", "-o", "ReqTRES", "-j", job).stdout
+    eventually(lambda: "gres/gpu=4" in lab.run("sacct", "-X", "-n", "-P", "-o", "ReqTRES", "-j", job).stdout)
 
     assert "allotted and none was found" in lab.hpcbench(*submit, "--gpus", "1", code=1).stdout
 
