@@ -14,6 +14,7 @@ from hpcbench.node.telemetry.history import GpuSpan, History, Tally
 from hpcbench.node.telemetry.host import HostSample, sample_host
 from hpcbench.node.telemetry.tenants import Tenants
 from hpcbench.records.events import Monitor, Result
+from hpcbench.records.outcomes import HOST_BOUND_PCT
 from hpcbench.records.readings.hardware import UNDER_LOAD
 
 # Which figure of its Tally each is. The other sensors give facts.
@@ -28,7 +29,6 @@ _GPU_METRICS = {
 }
 # A healthy GPU under load runs at its power cap, and the other two are settings.
 _HARMLESS_REASONS = {"power_cap", "clock_setting", "sync_boost"}
-_HOST_BOUND_PCT = 20.0
 _MOST_TENANTS_NAMED = 4
 # The kernel counts CPU time in hundredths of a second.
 _SHORTEST_CPU_SPAN = 0.2
@@ -85,7 +85,7 @@ class Monitors:
             facts["throttle_reasons"] = ",".join(sorted(reasons))
         found = {
             "throttled": reasons - _HARMLESS_REASONS,
-            "host_bound": metrics.get("host_bound_pct", 0) >= _HOST_BOUND_PCT,
+            "host_bound": metrics.get("host_bound_pct", 0) >= HOST_BOUND_PCT,
         }
         return Monitor(
             metrics=metrics | _host_metrics(self._host.spans(), slot, began, ended),

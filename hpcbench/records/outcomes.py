@@ -33,6 +33,11 @@ class Outcome(StrEnum):
         """It accuses no part, and clears none."""
         return self in DISTURBANCES
 
+    @property
+    def broke(self) -> bool:
+        """It failed, and was not just disturbed."""
+        return self.failed and not self.disturbed
+
 
 DISTURBANCES = {
     Outcome.CANCELLED: "its job was cancelled",
@@ -42,6 +47,9 @@ DISTURBANCES = {
     Outcome.OUT_OF_TIME: "its job's time limit came before its own",
     Outcome.OUT_OF_SPACE: "a folder was full",
 }
+
+# The `host_bound_pct` from which a rate is the host's.
+HOST_BOUND_PCT = 20.0
 
 FLAGS = {
     "tiny": "Shrunk to test the set-up. The number says nothing about the hardware.",

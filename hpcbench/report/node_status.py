@@ -7,7 +7,7 @@ Status = Literal["passed", "watch", "affected", "failed", "waived", "untested"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 
 
-class Shown(NamedTuple):
+class Appearance(NamedTuple):
     status: Status
     # Signs tell the states apart without colour.
     sign: str
@@ -15,12 +15,12 @@ class Shown(NamedTuple):
 
 
 STATES = {
-    "suspect": Shown("failed", "\N{BLACK DOWN-POINTING TRIANGLE}", "failed on speed"),
-    "failed": Shown("failed", "\N{MULTIPLICATION SIGN}", "failed"),
-    "watch": Shown("watch", "!", "to watch"),
-    "affected": Shown("affected", "\N{WHITE DIAMOND}", "touched by a wider fault"),
-    "waiting": Shown("untested", "\N{HORIZONTAL ELLIPSIS}", "unfinished"),
-    "absent": Shown("untested", "\N{EN DASH}", "not tested in full"),
-    "waived": Shown("waived", "\N{WHITE CIRCLE}", "waived"),
-    "ok": Shown("passed", "", "no fault found"),
+    "suspect": Appearance("failed", "\N{BLACK DOWN-POINTING TRIANGLE}", "failed on speed"),
+    "failed": Appearance("failed", "\N{MULTIPLICATION SIGN}", "failed"),
+    "watch": Appearance("watch", "!", "to watch"),
+    "affected": Appearance("affected", "\N{WHITE DIAMOND}", "touched by a wider fault"),
+    "waiting": Appearance("untested", "\N{HORIZONTAL ELLIPSIS}", "unfinished"),
+    "absent": Appearance("untested", "\N{EN DASH}", "not tested in full"),
+    "waived": Appearance("waived", "\N{WHITE CIRCLE}", "waived"),
+    "ok": Appearance("passed", "", "no fault found"),
 }

@@ -53,7 +53,7 @@ class PeerTable:
                 level = ACCUSED if finding.level == "fail" else WATCHED
                 self._mark(slow_rows(finding), finding.nodes, devices, level)
         for problem in results.problems:
-            if Outcome(problem.outcome).failed and not Outcome(problem.outcome).disturbed:
+            if Outcome(problem.outcome).broke:
                 self._mark((problem.row,), (problem.host,), problem.device_numbers, FAILED)
         self.rates, self.ranks = self._of_every_row(figures_of), self._of_every_row(rank_figures_of)
 

@@ -212,7 +212,7 @@ class RowResult:
     @property
     def broke(self) -> bool:
         """Some process failed, and was not just disturbed."""
-        return any(it.failed and not it.disturbed for it in map(Outcome, self.outcomes))
+        return any(Outcome(it).broke for it in self.outcomes)
 
     @property
     def complete(self) -> bool:

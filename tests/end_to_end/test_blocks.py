@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.cluster.lab import CURRENT_WITH_BLOCKS, Login, rows_of, running_cluster
+from tests.cluster.lab import CURRENT_WITH_BLOCKS, rows_of, running_cluster
 from tests.end_to_end.test_fabric import SWEEP
 from tests.programs import command, write_suite
 
@@ -15,16 +15,9 @@ PAIRS = {"plan": "multinode", "pairs": True}
 
 
 @pytest.fixture(scope="module")
-def block_cluster():
+def cluster():
     with running_cluster("blocks", **CURRENT_WITH_BLOCKS) as started:
         yield started
-
-
-@pytest.fixture
-def lab(block_cluster, tmp_path):
-    login = Login(block_cluster, tmp_path)
-    yield login
-    login.empty_queue()
 
 
 def submit(lab, *flags, code=0, **suite):

@@ -23,7 +23,7 @@ from hpcbench.analysis.judge.speed.row_floors import hold_to_row_floors
 from hpcbench.analysis.judge.speed.steadiness import unsteady
 from hpcbench.analysis.verdict import Verdict
 from hpcbench.records.outcomes import FLAGS, Outcome
-from hpcbench.results.model import Problem, Results
+from hpcbench.results.model import Results
 from hpcbench.results.netcdf.validation import require_detail
 
 Reference = Results | Rules
@@ -64,7 +64,9 @@ def judge(
         clauses=collected.clauses,
         judged=collected.judged,
         too_large=oversized,
-        failed_processes=sum(it.count for it in results.problems if it.row in crashed and _broke(it)),
+        failed_processes=sum(
+            it.count for it in results.problems if it.row in crashed and Outcome(it.outcome).broke
+        ),
     )
     return Judged(observe(collected, peers, blame(collected.misses), across.vouched), alone)
 
@@ -85,10 +87,6 @@ def diagnose(
     observed, alone = judge(results, references, sweep=sweep, allow_missing=allow_missing)
     fold.take(observed)
     return fold.verdict(alone, strict=strict)
-
-
-def _broke(problem: Problem) -> bool:
-    return Outcome(problem.outcome).failed and not Outcome(problem.outcome).disturbed
 
 
 def _account(collected: Collected, allow_missing: bool) -> None:

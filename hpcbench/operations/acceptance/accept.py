@@ -111,11 +111,11 @@ class _Progress:
         """It keeps a copy of the base's repairs of its nodes, since it is judged from its own journal alone."""
         if not (begun := self.journal.entries("run")[:1]):
             return
-        known = {it["time"] for it in self.journal.entries("repaired")}
+        cluster, known = self._cluster, {it["time"] for it in self.journal.entries("repaired")}
         new = [
             it
             for it in Journal.of(self.base).entries("repaired")
-            if it["cluster"] == self._cluster and it["time"] not in known
+            if it["cluster"] == cluster and it["time"] not in known
             if moment(it["time"]) >= moment(begun[0]["time"])
         ]
         roster = self._replay().roster if new else {}

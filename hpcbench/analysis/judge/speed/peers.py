@@ -13,12 +13,11 @@ from hpcbench.analysis.judge.speed.limit import WIDEST_ALLOWANCE, Limit, limit_o
 from hpcbench.analysis.judge.speed.steadiness import window_scatter
 from hpcbench.analysis.sentences import Against
 from hpcbench.analysis.verdict import PeerLimit
+from hpcbench.records.outcomes import HOST_BOUND_PCT
 from hpcbench.results.model import Results, RowResult
 
 # Shares of the standard, over which a rate is hard to believe.
 _FAST_DOUBT, _FAST_FAULT = 1.10, 1.25
-# As a share of the time. Past it, a row's rate is the host's.
-_HOST_BOUND_PCT = 20
 # Rates that scatter by more than this, in a tiny, CPU or host-bound row, show how the machine was shared.
 _STEADY = 0.02
 
@@ -80,7 +79,7 @@ def _is_steady(own: list[Figures], swept: list[Figures]) -> bool:
     row = own[0].row
     # Nothing says whether an imported row waited for its host.
     imported = "imported" in row.flags
-    if not (imported or is_rehearsal(row) or row.metrics.get("host_bound_pct", 0) >= _HOST_BOUND_PCT):
+    if not (imported or is_rehearsal(row) or row.metrics.get("host_bound_pct", 0) >= HOST_BOUND_PCT):
         return True
     rates = values_of(swept or own)
     near = near_the_anchor(rates)
